@@ -1,0 +1,38 @@
+/* Where a write goes, and whose bytes go next. */
+#pragma once
+
+#include "base/error.h"
+#include "core.h"
+
+struct rmp_stream;
+struct share_flow;  /* one write */
+struct share_queue; /* the writes on one stream */
+
+/* What the client asked for; all zero for an ordinary write. */
+struct share_terms {
+	uint64_t expected_bytes; /* 0 if unknown */
+};
+
+struct share *share_new(struct core *core);
+void share_reconfigure(struct core *core);
+void share_free(struct core *core);
+
+/* Admits a write, and fills `nodes` unless it names some. NULL if the write is refused. */
+struct share_flow *share_admit(struct core *core, const char *pool, const struct share_terms *terms,
+			       struct node_set *nodes, void *owner, struct error *error);
+/* The write grows by `bytes`; false if it may not. */
+bool share_grow(struct share_flow *flow, uint64_t bytes, struct error *error);
+/* Ends the flow, in whatever state. */
+void share_settle(struct share_flow *flow, bool stored);
+
+/* The best node to take one more copy of a block on `holders`; 0 if there is none. */
+node_id share_spare(struct core *core, const struct block_key *key, const struct node_set *holders);
+
+/* `stream` is NULL when the only replica is local. */
+struct share_queue *share_queue_new(struct core *core, struct rmp_stream *stream);
+void share_queue_free(struct share_queue *queue);
+/* The flow has something to send on `queue`, `waiting_bytes` of it data; or, with NULL, nothing. */
+void share_offer(struct share_flow *flow, struct share_queue *queue, uint64_t waiting_bytes);
+/* The owner of the flow to serve now, or NULL if none waits. */
+void *share_next(struct share_queue *queue);
+void share_sent(struct share_flow *flow, uint64_t bytes);
