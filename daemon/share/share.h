@@ -11,11 +11,24 @@ struct share_queue; /* the writes on one stream */
 /* What the client asked for; all zero for an ordinary write. */
 struct share_terms {
 	uint64_t expected_bytes; /* 0 if unknown */
+	uint64_t deadline_ns;    /* from now; 0 if there is none */
+	uint64_t reservation;    /* 0 if there is none */
+};
+
+/* Who is at the other end of the Unix socket. */
+struct share_identity {
+	uint32_t user;
+	const uint32_t *groups; /* the primary one too */
+	size_t group_count;
 };
 
 struct share *share_new(struct core *core);
 void share_reconfigure(struct core *core);
 void share_free(struct core *core);
+
+/* Whether that user may use the pool at all. `error` may be NULL. */
+bool share_permits(struct core *core, const char *pool, const struct share_identity *identity,
+		   struct error *error);
 
 /* Admits a write, and fills `nodes` unless it names some. NULL if the write is refused. */
 struct share_flow *share_admit(struct core *core, const char *pool, const struct share_terms *terms,

@@ -1,0 +1,132 @@
+#include "share/market.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "rmp/rmp.h"
+#include "share/state.h"
+
+/* A node that was never measured looks fast, so that it is tried and measured. */
+#define UNMEASURED_BYTES_PER_S 1e11
+#define LEAST_FREE_BYTES MIB
+
+struct seller *market_seller(struct market *market, node_id id)
+{
+	struct seller *seller;
+	HASH_FIND(hh, market->sellers, &id, sizeof id, seller);
+	return seller;
+}
+
+static struct seller *enrol(struct market *market, const struct member *member)
+{
+	struct seller *seller = market_seller(market, member->id);
+	if (!seller) {
+		seller = NEW(struct seller);
+		seller->id = member->id;
+		HASH_ADD(hh, market->sellers, id, sizeof seller->id, seller);
+	}
+	seller->member = member;
+	return seller;
+}
+
+static int by_rack_and_name(const void *left, const void *right)
+{
+	const struct member *a = (*(struct seller *const *)left)->member;
+	const struct member *b = (*(struct seller *const *)right)->member;
+	int order = strcmp(a->rack, b->rack);
+	return order ? order : strverscmp(a->name, b->name);
+}
+
+static int by_ring_position(const void *left, const void *right)
+{
+	double a = (*(struct seller *const *)left)->ring_position;
+	double b = (*(struct seller *const *)right)->ring_position;
+	return a == b ? by_rack_and_name(left, right) : a < b ? -1 : 1;
+}
+
+static void spread_racks(struct market *market)
+{
+	struct seller **ring = market->ring;
+	qsort(ring, market->ring_count, sizeof(struct seller *), by_rack_and_name);
+	market->rack_count = 0;
+	for (size_t first = 0, end = 0; first < market->ring_count; first = end) {
+		while (end < market->ring_count &&
+		       strcmp(ring[end]->member->rack, ring[first]->member->rack) == 0)
+			end++;
+		for (size_t i = first; i < end; i++) {
+			ring[i]->rack = market->rack_count;
+			ring[i]->ring_position =
+				((double)(i - first) + 0.5) / (double)(end - first);
+		}
+		market->rack_count++;
+	}
+	qsort(ring, market->ring_count, sizeof(struct seller *), by_ring_position);
+}
+
+static void lay_ring(struct core *core, struct market *market)
+{
+	for (struct seller *seller = market->sellers; seller; seller = seller->hh.next)
+		seller->member = NULL;
+	market->ring_count = members_count(core->members);
+	assert(market->ring_count > 0);
+	market->ring = must_resize(market->ring, market->ring_count, sizeof(struct seller *));
+	for (size_t i = 0; i < market->ring_count; i++)
+		market->ring[i] = enrol(market, members_at(core->members, i));
+	spread_racks(market);
+	for (size_t i = 0; i < market->ring_count; i++)
+		if (market->ring[i]->id == core->settings->self)
+			market->self_index = i;
+	market->stale = false;
+}
+
+struct market *market_of(struct core *core)
+{
+	struct market *market = &core->share->market;
+	if (market->stale || !market->ring)
+		lay_ring(core, market);
+	return market;
+}
+
+void market_free(struct market *market)
+{
+	struct seller *seller = market->sellers;
+	HASH_CLEAR(hh, market->sellers);
+	for (struct seller *next; seller; seller = next) {
+		next = seller->hh.next;
+		free(seller);
+	}
+	free(market->ring);
+}
+
+const char *seller_obstacle(const struct seller *seller, uint64_t bytes)
+{
+	const struct member *member = seller->member;
+	if (!member->alive)
+		return member->absence[0] ? member->absence : "down";
+	if (!member->disks_usable)
+		return "no usable disk";
+	if (member->duty == DUTY_DRAINING)
+		return "draining";
+	if (member->free_bytes < MAX(bytes, LEAST_FREE_BYTES))
+		return "full";
+	return NULL;
+}
+
+struct ask seller_ask(const struct core *core, const struct seller *seller, uint64_t bytes)
+{
+	const struct member *member = seller->member;
+	struct rmp_path path = rmp_path(core->rmp, seller->id);
+	struct ask ask = {
+		.bytes_per_s = path.capacity_bytes_per_s ? (double)path.capacity_bytes_per_s
+							 : UNMEASURED_BYTES_PER_S,
+		.backlog_bytes = seller->pending_bytes + member->buffered_bytes,
+		.round_trip_ns = path.round_trip_ns,
+		.fullness = 1 - (double)member->free_bytes /
+					(double)MAX(member->capacity_bytes, member->free_bytes + 1),
+	};
+	double seconds = (double)ask.round_trip_ns / SECOND +
+			 (double)(ask.backlog_bytes + bytes) / ask.bytes_per_s;
+	ask.price = seconds * (1 + ask.fullness * ask.fullness);
+	return ask;
+}

@@ -1,0 +1,49 @@
+/* The nodes that sell room and bandwidth, as this node sees them, and what each one asks. */
+#pragma once
+
+#include <uthash.h>
+
+#include "cluster/members.h"
+#include "core.h"
+
+struct seller {
+	UT_hash_handle hh;
+	node_id id;
+	const struct member *member; /* NULL once it has left the configuration */
+	unsigned rack;
+	double ring_position;
+	double ticket;          /* its lot in the draw among equal asks */
+	uint64_t pending_bytes; /* what this node's writes have yet to send it */
+};
+
+/* The ring is the same on every node, and spreads each rack evenly around it. */
+struct market {
+	struct seller *sellers; /* by ID; they last as long as the market */
+	struct seller **ring;
+	size_t ring_count, self_index;
+	unsigned rack_count;
+	bool stale; /* the members have changed since the ring was laid */
+
+	uint64_t drawn_ns, placed_bytes; /* when the tickets were first used, and for how much */
+};
+
+/* What one more write would meet on a node. */
+struct ask {
+	double bytes_per_s;
+	uint64_t backlog_bytes, round_trip_ns;
+	double fullness; /* 0 to 1 */
+	double price;    /* the seconds that the write would take, marked up for fullness */
+};
+
+struct market *market_of(struct core *core); /* with its ring up to date */
+void market_free(struct market *market);
+struct seller *market_seller(struct market *market, node_id id); /* or NULL */
+
+static inline struct seller *market_ahead(const struct market *market, size_t steps)
+{
+	return market->ring[(market->self_index + steps) % market->ring_count];
+}
+
+/* Why the node can take no copy of that size; NULL if it can. */
+const char *seller_obstacle(const struct seller *seller, uint64_t bytes);
+struct ask seller_ask(const struct core *core, const struct seller *seller, uint64_t bytes);
