@@ -1,0 +1,14 @@
+# Debian's own Python, which is the one that sees Debian's pytest.
+PYTHON ?= /usr/bin/python3
+PYTEST = BUILD=$(BUILD) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+
+.PHONY: test test-system test-lab
+
+test:
+	BUILD=$(BUILD) scripts/test
+
+test-system: all test-programs
+	$(PYTEST) tests/system
+
+test-lab: all
+	$(PYTEST) tests/lab
