@@ -51,7 +51,9 @@ enum replica_code {
 	REPLICA_CANCELLED,
 	REPLICA_LIMIT, /* past a stated limit */
 	REPLICA_DENIED,
-	REPLICA_SYSTEM, /* a system call or an allocation failed */
+	REPLICA_SYSTEM,   /* a system call or an allocation failed */
+	REPLICA_QUOTA,    /* the pool's quota, or the reservation, is used up */
+	REPLICA_DEADLINE, /* the write cannot meet its deadline */
 };
 
 enum replica_state {

@@ -7,6 +7,7 @@
 #include "replicate/clients.h"
 
 struct admin_call;
+struct share_identity;
 
 enum admin_access { ADMIN_ANYONE, ADMIN_PRIVILEGED };
 
@@ -28,6 +29,7 @@ void admin_refuse(struct admin_call *call, enum replica_code code, const char *f
 bool admin_unpack(struct admin_call *call, json_t *arguments, const char *format, ...);
 
 const struct credentials *admin_caller(const struct admin_call *call);
+const struct share_identity *admin_identity(const struct admin_call *call);
 /* Its client has left or cancelled, so long work may stop. It must still be answered. */
 bool admin_is_abandoned(const struct admin_call *call);
 
