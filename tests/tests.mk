@@ -2,7 +2,7 @@
 PYTHON ?= /usr/bin/python3
 PYTEST = BUILD=$(BUILD) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
 
-.PHONY: test test-system test-lab
+.PHONY: test test-system test-lab list-test-programs
 
 test:
 	BUILD=$(BUILD) scripts/test
@@ -12,3 +12,6 @@ test-system: all test-programs
 
 test-lab: all
 	$(PYTEST) tests/lab
+
+list-test-programs:
+	@printf '%s\n' $(SIM_TESTS) $(UNIT_TESTS) $(FUZZ_TESTS)
