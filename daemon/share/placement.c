@@ -85,15 +85,16 @@ static bool within(const struct candidate *candidate, double lowest, double rati
 /* A set of candidates, one bit each. */
 typedef uint32_t field;
 
-#define FOR_EACH_IN(i, set) \
-	for (size_t i = 0; (i) < CANDIDATES_MAX && (set) >> (i); (i)++) \
-		if ((set) >> (i)&1)
+static size_t first_in(field set)
+{
+	return (size_t)__builtin_ctz(set);
+}
 
 static double lowest_price(const struct placement *placement, field among)
 {
 	double lowest = INFINITY;
-	FOR_EACH_IN(i, among)
-	lowest = MIN(lowest, placement->candidates[i].ask.price);
+	for (field rest = among; rest; rest &= rest - 1)
+		lowest = MIN(lowest, placement->candidates[first_in(rest)].ask.price);
 	return lowest;
 }
 
@@ -117,8 +118,9 @@ static field contenders(const struct placement *placement)
 	if (open & in_service)
 		open &= in_service;
 	double lowest = lowest_price(placement, open);
-	FOR_EACH_IN(i, open & new_rack)
-	affordable |= (field)within(&placement->candidates[i], lowest, RACK_PRICE_RATIO) << i;
+	for (field rest = open & new_rack; rest; rest &= rest - 1)
+		if (within(&placement->candidates[first_in(rest)], lowest, RACK_PRICE_RATIO))
+			affordable |= (field)1 << first_in(rest);
 	return affordable ? affordable : open;
 }
 
@@ -127,9 +129,8 @@ static struct candidate *cheapest(struct placement *placement)
 	field among = contenders(placement);
 	double lowest = lowest_price(placement, among);
 	struct candidate *best = NULL;
-	FOR_EACH_IN(i, among)
-	{
-		struct candidate *candidate = &placement->candidates[i];
+	for (field rest = among; rest; rest &= rest - 1) {
+		struct candidate *candidate = &placement->candidates[first_in(rest)];
 		if (within(candidate, lowest, EQUAL_PRICE_RATIO) &&
 		    (!best || candidate->seller->ticket < best->seller->ticket))
 			best = candidate;
@@ -175,8 +176,8 @@ bool placement_plan(struct core *core, uint64_t bytes, struct placement *placeme
 		choose(placement, &placement->candidates[0]);
 	while (placement->nodes.count < MIN(core->settings->replicas, placement->candidate_count))
 		choose(placement, cheapest(placement));
-	size_t needed = MIN(core->settings->min_replicas, market->ring_count);
-	return placement->nodes.count >= needed || refuse(core, placement, error);
+	return placement->nodes.count >= core->settings->min_replicas ||
+	       refuse(core, placement, error);
 }
 
 void placement_take(struct core *core, const struct placement *placement)
