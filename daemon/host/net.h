@@ -24,6 +24,10 @@ enum {
 struct net_facts {
 	uint32_t mtu;                  /* of the interface that holds the node's address */
 	uint32_t receive_buffer_bytes; /* what the kernel really granted */
+	uint64_t clock_ns;     /* this instant, on the clock that stamps arriving datagrams */
+	uint64_t send_wait_ns; /* how long a recent burst queued before it left the host */
+	/* What else crosses the interface, such as TCP. */
+	uint64_t other_in_bytes_per_s, other_out_bytes_per_s;
 };
 
 struct net {

@@ -12,7 +12,8 @@ struct event_base;
 struct udp;
 
 /* Called from the event loop, a bounded number of times per turn; see rmp_datagrams(). */
-typedef void udp_receiver(void *context, struct slice burst, size_t datagram_bytes);
+typedef void udp_receiver(void *context, struct slice burst, size_t datagram_bytes,
+			  uint64_t arrived_ns);
 
 struct udp_options {
 	struct endpoint self;

@@ -82,6 +82,13 @@ void rmp_frame_add(struct rmp_frame *frame, struct message message);
 
 struct rmp_path rmp_path(const struct rmp *rmp, node_id peer);
 struct counter_list rmp_counters(const struct rmp *rmp);
+/*
+ * {"groups", "streams_out", "streams_in", "send_capacity_bytes_per_s",
+ * "receive_capacity_bytes_per_s", "peers": [{"name", "up", "path" ("multicast", "tcp", "idle" or
+ * "down"), "why", "datagram_bytes", "rate_bytes_per_s", "share_bytes_per_s", "delta_bytes",
+ * "window_bytes", "round_trip_us", "loss" (0 to 1), "multicast_bytes", "tcp_bytes",
+ * "repair_bytes"}]}
+ */
 json_t *rmp_describe(const struct rmp *rmp);
 
 /* The host's calls. */
@@ -93,7 +100,8 @@ void rmp_link_up(struct rmp *rmp, node_id peer, const uint8_t secret[LINK_SECRET
 void rmp_link_down(struct rmp *rmp, node_id peer, const char *why, uint64_t now_ns);
 void rmp_link_message(struct rmp *rmp, node_id peer, enum lane lane, struct message message,
 		      uint64_t now_ns);
-/* Datagrams of `datagram_bytes` each, the last perhaps shorter. */
-void rmp_datagrams(struct rmp *rmp, struct slice burst, size_t datagram_bytes, uint64_t now_ns);
+/* Datagrams of `datagram_bytes` each, the last perhaps shorter. `arrived_ns`: see net_facts. */
+void rmp_datagrams(struct rmp *rmp, struct slice burst, size_t datagram_bytes, uint64_t arrived_ns,
+		   uint64_t now_ns);
 /* Does what is due; returns when to call again. */
 uint64_t rmp_poll(struct rmp *rmp, uint64_t now_ns);
