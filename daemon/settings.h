@@ -5,7 +5,7 @@
 
 #include "base/block.h"
 
-enum { PEERS_MAX = 1024, DISKS_MAX = 64 };
+enum { PEERS_MAX = 1024, DISKS_MAX = 64, POOLS_MAX = 256 };
 
 /* IPv4, in host byte order. */
 struct endpoint {
@@ -22,6 +22,17 @@ struct peer_settings {
 struct disk_settings {
 	char *path;
 	uint64_t size_bytes; /* 0: the file system, less 5% */
+};
+
+struct pool_settings {
+	char name[NAME_BYTES];
+	char parent[NAME_BYTES]; /* a configured pool, with no cycle; empty at the top */
+	unsigned weight;
+	uint64_t quota_bytes;        /* 0: none */
+	uint64_t urgent_bytes_per_s; /* UINT64_MAX: not set */
+	bool restricted;             /* to these users and groups */
+	uint32_t *users, *groups;
+	size_t user_count, group_count;
 };
 
 struct settings {
@@ -41,4 +52,6 @@ struct settings {
 	size_t disk_count;
 	struct peer_settings *peers; /* this node too */
 	size_t peer_count;
+	struct pool_settings *pools;
+	size_t pool_count;
 };

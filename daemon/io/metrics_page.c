@@ -1,0 +1,187 @@
+#include "io/metrics_page.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "cluster/cluster.h"
+#include "cluster/members.h"
+#include "io/host_status.h"
+#include "replicate/clients.h"
+#include "replicate/replicate.h"
+#include "rmp/rmp.h"
+#include "store/store.h"
+
+#define PREFIX "replicad_"
+
+struct label {
+	const char *name, *value;
+};
+
+static double seconds(uint64_t duration_ns)
+{
+	return (double)duration_ns / SECOND;
+}
+
+static void family(struct evbuffer *out, const char *name, const char *type, const char *help)
+{
+	evbuffer_add_printf(out, "# HELP " PREFIX "%s %s\n# TYPE " PREFIX "%s %s\n", name, help,
+			    name, type);
+}
+
+static void write_label(struct evbuffer *out, struct label label, char opener)
+{
+	char safe[4 * PATH_MAX];
+	text_make_safe(safe, sizeof safe, label.value, strlen(label.value));
+	evbuffer_add_printf(out, "%c%s=\"", opener, label.name);
+	for (const char *at = safe; *at; at++) {
+		if (*at == '"' || *at == '\\')
+			evbuffer_add(out, "\\", 1);
+		evbuffer_add(out, at, 1);
+	}
+	evbuffer_add(out, "\"", 1);
+}
+
+static void write_sample(struct evbuffer *out, const char *name, double value,
+			 const struct label *labels)
+{
+	evbuffer_add_printf(out, PREFIX "%s", name);
+	for (const struct label *label = labels; label->name; label++)
+		write_label(out, *label, label == labels ? '{' : ',');
+	evbuffer_add_printf(out, "%s %.16g\n", labels->name ? "}" : "", value);
+}
+
+/* The labels follow the value, each as {name, value}. */
+#define SAMPLE(out, name, value, ...) \
+	write_sample(out, name, (double)(value), (const struct label[]){__VA_ARGS__, {0}})
+
+static void gauge(struct evbuffer *out, const char *name, const char *help, double value)
+{
+	family(out, name, "gauge", help);
+	SAMPLE(out, name, value, {0});
+}
+
+static void write_counters(struct evbuffer *out, const char *module, struct counter_list list)
+{
+	for (const struct counter *counter = list.counters; counter < list.counters + list.count;
+	     counter++) {
+		const char *unit = strrchr(counter->name, '_');
+		bool is_time = unit && !strcmp(unit, "_ns");
+		char name[128];
+		snprintf(name, sizeof name, "%s_%.*s%s_total", module,
+			 is_time ? (int)(unit - counter->name) : (int)strlen(counter->name),
+			 counter->name, is_time ? "_seconds" : "");
+		family(out, name, "counter", counter->help);
+		SAMPLE(out, name, is_time ? seconds(counter->value) : (double)counter->value, {0});
+	}
+}
+
+static void write_host(struct evbuffer *out, const struct host *host)
+{
+	const struct settings *settings = host->core->settings;
+	family(out, "info", "gauge", "The version and the names of this node");
+	SAMPLE(out, "info", 1, {"version", REPLICAD_VERSION}, {"cluster", settings->cluster},
+	       {"node", settings->name});
+	gauge(out, "uptime_seconds", "Time since the daemon started",
+	      seconds(host->core->now_ns - host->started_ns));
+	gauge(out, "reload_refused", "Whether the last reload was refused",
+	      host->reload_error.code != REPLICA_OK);
+	gauge(out, "replicas", "Copies that a block should have", settings->replicas);
+	gauge(out, "min_replicas", "Copies without which a write fails", settings->min_replicas);
+
+	struct counter_list lists[HOST_COUNTER_LISTS];
+	host_counters(host, lists);
+	for (size_t i = 0; i < HOST_COUNTER_LISTS; i++)
+		write_counters(out, "host", lists[i]);
+}
+
+static void write_store(struct evbuffer *out, const struct core *core)
+{
+	struct store_load load = store_load(core->store);
+	gauge(out, "capacity_bytes", "Space for blocks on this node", (double)load.capacity_bytes);
+	gauge(out, "used_bytes", "Space that blocks take on this node", (double)load.used_bytes);
+	gauge(out, "free_bytes", "Space left for blocks on this node", (double)load.free_bytes);
+	gauge(out, "buffered_bytes", "Received and not yet on disk", (double)load.buffered_bytes);
+	gauge(out, "blocks", "Copies on this node", (double)load.block_count);
+	gauge(out, "tombstones", "Deletions that this node remembers",
+	      (double)load.tombstone_count);
+	gauge(out, "disks", "Disks in the configuration", (double)core->settings->disk_count);
+	gauge(out, "disks_working", "Disks that have not failed", load.working_disks);
+	gauge(out, "disk_stall_seconds", "How long the worst disk has had work and completed none",
+	      seconds(load.stalled_ns));
+	family(out, "written_bytes_total", "counter",
+	       "Bytes of blocks written to this node's disks");
+	SAMPLE(out, "written_bytes_total", load.written_bytes, {0});
+}
+
+static void write_peers(struct evbuffer *out, const struct core *core)
+{
+	static const struct {
+		const char *name, *help;
+	} families[] = {
+		{"peer_up", "Whether the peer is heard"},
+		{"peer_in_service", "Whether the peer is neither in maintenance nor draining"},
+		{"peer_round_trip_seconds", "The round trip to the peer"},
+		{"peer_share_bytes_per_second", "The rate that the peer grants this node"},
+	};
+	for (size_t f = 0; f < COUNT_OF(families); f++) {
+		family(out, families[f].name, "gauge", families[f].help);
+		for (size_t i = 0; i < members_count(core->members); i++) {
+			const struct member *member = members_at(core->members, i);
+			if (member->id == core->settings->self)
+				continue;
+			struct rmp_path path = rmp_path(core->rmp, member->id);
+			double values[COUNT_OF(families)] = {
+				member->alive, member->duty == DUTY_IN_SERVICE,
+				seconds(path.round_trip_ns), (double)path.share_bytes_per_s};
+			SAMPLE(out, families[f].name, values[f], {"peer", member->name});
+		}
+	}
+}
+
+static void write_latency(struct evbuffer *out, const struct latency_histogram *histogram)
+{
+	struct label operation = {"operation", histogram->operation};
+	uint64_t count = 0;
+	for (size_t i = 0; i < LATENCY_BUCKETS; i++) {
+		char bound[32] = "+Inf";
+		if (i + 1 < LATENCY_BUCKETS)
+			snprintf(bound, sizeof bound, "%g", seconds(latency_bound_ns(i)));
+		count += histogram->buckets[i];
+		SAMPLE(out, "request_duration_seconds_bucket", count, operation, {"le", bound});
+	}
+	SAMPLE(out, "request_duration_seconds_sum", seconds(histogram->sum_ns), operation);
+	SAMPLE(out, "request_duration_seconds_count", count, operation);
+}
+
+static void write_clients(struct evbuffer *out, const struct core *core)
+{
+	struct clients_load load = clients_load(core);
+	gauge(out, "clients", "Connected clients", load.clients);
+	gauge(out, "clients_limit", "The setting max_clients", core->settings->max_clients);
+	gauge(out, "open_blocks", "Blocks that clients are writing", load.open_blocks);
+	gauge(out, "open_blocks_limit", "The setting max_open_blocks",
+	      core->settings->max_open_blocks);
+	family(out, "request_duration_seconds", "histogram",
+	       "From a client's request to its reply");
+	for (size_t i = 0; i < load.latency_count; i++)
+		write_latency(out, &load.latencies[i]);
+	family(out, "request_failures_total", "counter", "Requests that ended in an error");
+	for (size_t i = 0; i < load.latency_count; i++)
+		SAMPLE(out, "request_failures_total", load.latencies[i].failures,
+		       {"operation", load.latencies[i].operation});
+}
+
+void metrics_page_write(const struct host *host, struct evbuffer *out)
+{
+	const struct core *core = host->core;
+	write_host(out, host);
+	write_store(out, core);
+	write_peers(out, core);
+	write_clients(out, core);
+	write_counters(out, "clients", clients_counters(core));
+	write_counters(out, "replicate", replicate_counters(core));
+	write_counters(out, "transport", rmp_counters(core->rmp));
+	write_counters(out, "store", store_counters(core->store));
+	write_counters(out, "cluster", cluster_counters(core));
+}
