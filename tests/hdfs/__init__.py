@@ -1,0 +1,1 @@
+"""Hadoop on top of replicad, and beside it."""
