@@ -10,8 +10,7 @@
 #include "io/format.h"
 #include "io/journal.h"
 
-/* The unit does not restart the daemon after EXIT_CONFIG. */
-enum { EXIT_USAGE = 2, EXIT_CONFIG = 78 };
+enum { EXIT_USAGE = 2 };
 
 enum action { RUN, CHECK = 'k', FORMAT = 'f' };
 
@@ -23,6 +22,7 @@ static const char usage[] =
 	"  -c, --config FILE  the configuration (" CONFIG_PATH ")\n"
 	"      --check        check it and the key file, print the settings, and exit\n"
 	"      --format       stamp the empty data directories, and exit\n"
+	"  -q, --quiet        with --check, print only what is wrong\n"
 	"  -h, --help         print this help\n"
 	"  -V, --version      print the version\n"
 	"\n"
@@ -56,19 +56,19 @@ static int run(const char *path, struct config *config)
 	return stopped_cleanly ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static int act(enum action action, const char *path)
+static int act(enum action action, const char *path, bool quiet)
 {
 	struct error error = {0};
 	struct config *config = config_load(path, &error);
 	if (!config)
-		return complain(&error, EXIT_CONFIG);
+		return complain(&error, EXIT_FAILURE);
 	if (action == RUN)
 		return run(path, config);
 
 	int status = EXIT_SUCCESS;
-	if (action == CHECK)
+	if (action == CHECK && !quiet)
 		config_print(config, stdout);
-	else if (!format_node(config, stdout, &error))
+	if (action == FORMAT && !format_node(config, stdout, &error))
 		status = complain(&error, EXIT_FAILURE);
 	config_free(config);
 	return status;
@@ -85,13 +85,18 @@ static int misuse(const char *cause)
 int main(int argc, char **argv)
 {
 	static const struct option options[] = {
-		{"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, CHECK},
-		{"format", no_argument, NULL, FORMAT},    {"help", no_argument, NULL, 'h'},
-		{"version", no_argument, NULL, 'V'},      {0},
+		{"config", required_argument, NULL, 'c'},
+		{"check", no_argument, NULL, CHECK},
+		{"format", no_argument, NULL, FORMAT},
+		{"help", no_argument, NULL, 'h'},
+		{"quiet", no_argument, NULL, 'q'},
+		{"version", no_argument, NULL, 'V'},
+		{0},
 	};
 	const char *path = CONFIG_PATH;
 	enum action action = RUN;
-	for (int option; (option = getopt_long(argc, argv, "c:hV", options, NULL)) != -1;) {
+	bool quiet = false;
+	for (int option; (option = getopt_long(argc, argv, "c:hqV", options, NULL)) != -1;) {
 		switch (option) {
 		case 'c':
 			path = optarg;
@@ -101,6 +106,9 @@ int main(int argc, char **argv)
 			if (action != RUN)
 				return misuse("give only one of --check and --format");
 			action = option;
+			break;
+		case 'q':
+			quiet = true;
 			break;
 		case 'h':
 			fputs(usage, stdout);
@@ -114,5 +122,5 @@ int main(int argc, char **argv)
 	}
 	if (optind < argc)
 		return misuse("there are only options; name the configuration with -c FILE");
-	return act(action, path);
+	return act(action, path, quiet);
 }

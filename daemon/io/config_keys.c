@@ -194,9 +194,15 @@ static bool read_disk(const struct config_key *key, char *text, struct config_ta
 	if (size && (!parse_size(size, &disk.size_bytes) || disk.size_bytes < key->least))
 		return REFUSE("'%.80s' is not a size of %s or more", size,
 			      exact_size_text(key->least).text);
+	text = ini_trim(text);
+	const char *last_word = text + strlen(text);
+	while (last_word > text && !strchr(" \t", last_word[-1]))
+		last_word--;
+	if (last_word > text && strchr(last_word, '=') && !strpbrk(last_word, "/\"'"))
+		return REFUSE("unknown option '%.80s'; there is only size=", last_word);
 	if (settings->disk_count == DISKS_MAX)
 		return REFUSE("a node has at most %d disks", DISKS_MAX);
-	disk.path = absolute_path(ini_unquote(ini_trim(text)), target.folder, key->most, error);
+	disk.path = absolute_path(ini_unquote(text), target.folder, key->most, error);
 	if (!disk.path)
 		return false;
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 struct reading {
 	FILE *file;
@@ -69,6 +70,14 @@ static bool take_line(struct reading *reading, char *text, size_t capacity)
 	return length || !feof(reading->file);
 }
 
+/* They come with text pasted from a web page. In a path they may be meant, and stay. */
+static void blank_no_break_spaces(char *text)
+{
+	const char *path = strchrnul(text, '/');
+	for (char *at = text; (at = strstr(at, NO_BREAK_SPACE)) && at < path;)
+		memset(at, ' ', strlen(NO_BREAK_SPACE));
+}
+
 static bool enter_section(struct reading *reading, char *text)
 {
 	char *end = strchr(text, ']');
@@ -96,6 +105,7 @@ static char *next_line(char *text, int capacity, void *stream)
 	struct reading *reading = stream;
 	if (!take_line(reading, text, capacity - 2))
 		return NULL;
+	blank_no_break_spaces(text);
 	size_t mark = strlen(BYTE_ORDER_MARK);
 	char *start = ini_trim(text + (strncmp(text, BYTE_ORDER_MARK, mark) ? 0 : mark));
 	if (*start == '[') {

@@ -75,7 +75,7 @@ static bool read_keys(struct keyring *keyring, FILE *file, const char *path, str
 	struct stat status;
 	if (fstat(fileno(file), &status) || !S_ISREG(status.st_mode))
 		return fail(error, REPLICA_INVALID, "the key file %s is not a regular file", path);
-	if (status.st_mode & S_IRWXO)
+	if (status.st_mode & (S_IRWXG | S_IRWXO))
 		return fail(error, REPLICA_DENIED,
 			    "other users can read or change the key file %s (mode %04o); "
 			    "run 'chmod 600' on it",

@@ -139,6 +139,32 @@ static void write_peers(struct evbuffer *out, const struct core *core)
 	}
 }
 
+/* A gauge for a number, or a truth, in a module's description. */
+struct described {
+	const char *key, *name, *help;
+};
+
+static double value_of(const json_t *description, const char *key)
+{
+	const json_t *value = json_object_get(description, key);
+	return json_is_true(value) ? 1 : json_number_value(value);
+}
+
+static void write_cluster(struct evbuffer *out, const struct core *core)
+{
+	static const struct described gauges[] = {
+		{"healthy", "cluster_healthy", "Whether every node is up and every block whole"},
+		{"node_count", "cluster_nodes", "Nodes in the configuration"},
+		{"nodes_up", "cluster_nodes_up", "Nodes that are heard, this one included"},
+		{"healing_blocks", "cluster_healing_blocks", "Blocks that wait for a new copy"},
+		{"stuck_blocks", "cluster_stuck_blocks", "Blocks that cannot be healed"},
+	};
+	json_t *description = cluster_describe(core);
+	for (size_t i = 0; i < COUNT_OF(gauges); i++)
+		gauge(out, gauges[i].name, gauges[i].help, value_of(description, gauges[i].key));
+	json_decref(description);
+}
+
 static void write_latency(struct evbuffer *out, const struct latency_histogram *histogram)
 {
 	struct label operation = {"operation", histogram->operation};
@@ -178,6 +204,7 @@ void metrics_page_write(const struct host *host, struct evbuffer *out)
 	write_host(out, host);
 	write_store(out, core);
 	write_peers(out, core);
+	write_cluster(out, core);
 	write_clients(out, core);
 	write_counters(out, "clients", clients_counters(core));
 	write_counters(out, "replicate", replicate_counters(core));
