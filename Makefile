@@ -9,7 +9,7 @@ DAEMON_PACKAGES := $(CORE_PACKAGES) libssl libevent libevent_openssl liburing in
 
 PROJECT_FLAGS := -std=gnu11 -D_GNU_SOURCE -DREPLICAD_VERSION='"$(VERSION)"' -Icommon -Idaemon -Itests \
 	$(WARNINGS) $(shell pkg-config --cflags $(DAEMON_PACKAGES))
-libs = $(shell pkg-config --libs $(1)) -lm
+libs = $(shell pkg-config --libs $(1)) -lJudy -lm
 objects = $(patsubst %.c,$(BUILD)/%.o,$(wildcard $(1)))
 
 CORE_OBJECTS := $(call objects,daemon/node.c daemon/host/*.c daemon/rmp/*.c daemon/store/*.c \

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/counter.h"
 #include "base/error.h"
 #include "core.h"
 #include "host/net.h"
@@ -26,6 +27,10 @@ struct core *node_new(const struct settings *settings, struct node_host *host, u
 void node_reconfigure(struct core *core, const struct settings *settings);
 void node_set_time(struct core *core, uint64_t now_ns, uint64_t wall_s);
 uint64_t node_poll(struct core *core); /* returns when to wake at the latest */
+
+/* Calls `visit` with each module's counters. Only once the node is ready. */
+typedef void counters_visitor(void *context, const char *module, struct counter_list counters);
+void node_visit_counters(const struct core *core, counters_visitor *visit, void *context);
 
 /* Refuses new writes. The node is idle when those in flight, its peers' too, have ended. */
 void node_begin_stop(struct core *core);

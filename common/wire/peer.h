@@ -1,5 +1,7 @@
-/* What nodes ask of each other. The numbers are part of the protocol. */
+/* What nodes ask of each other, and the envelope of it. The numbers are part of the protocol. */
 #pragma once
+
+#include "wire/codec.h"
 
 enum peer_request {
 	/* wire/replicate.h */
@@ -7,7 +9,7 @@ enum peer_request {
 	PEER_STAT,
 	PEER_READ,
 	PEER_LIST,
-	PEER_FENCE,
+	PEER_PREPARE,
 	PEER_BURY,
 	PEER_DROP,
 	PEER_PULL,
@@ -16,3 +18,19 @@ enum peer_request {
 	PEER_SHARE_FIRST = 64,   /* wire/share.h */
 	PEER_REQUEST_LIMIT = 96,
 };
+
+enum envelope_kind { ENVELOPE_NOTICE, ENVELOPE_CALL, ENVELOPE_REPLY };
+
+/* The body follows it in the message's head. */
+struct envelope {
+	enum envelope_kind kind;
+	uint8_t request;    /* of a notice or a call */
+	uint64_t call;      /* of a call or a reply */
+	bool bulk_reply;    /* of a call */
+	struct error error; /* of a reply */
+
+	codec_layout *layout; /* of the body, when encoding; may be NULL */
+	const void *fields;
+};
+
+codec_layout envelope_layout;

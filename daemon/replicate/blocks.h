@@ -7,7 +7,7 @@
 #include "core.h"
 #include "replicate/outcome.h"
 
-enum { LIST_PAGE_MAX = 1024 };
+enum { LIST_PAGE_MAX = REPLICA_LIST_MAX };
 
 struct job {
 	void (*cancel)(struct job *job);

@@ -12,6 +12,7 @@ enum event_kind {
 	EVENT_NODE_DOWN,
 	EVENT_NODE_UP,
 	EVENT_OPENED, /* a caller-owned block is being written here */
+	EVENT_RESERVATION_LOST,
 };
 
 struct event {
@@ -25,6 +26,8 @@ struct event {
 };
 
 void events_post(struct core *core, const struct event *event); /* sets the number and the time */
+void events_post_copy(struct core *core, enum event_kind kind, const struct block_key *key,
+		      const struct block_info *copy);
 uint64_t events_oldest(const struct events *events);
 uint64_t events_next(const struct events *events);
 const struct event *events_at(const struct events *events, uint64_t number); /* NULL if not kept */

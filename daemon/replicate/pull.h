@@ -2,6 +2,7 @@
 #pragma once
 
 #include "replicate/blocks.h"
+#include "wire/replicate.h"
 
 struct pull_request {
 	struct block_key key;
@@ -21,3 +22,13 @@ typedef void pull_done(void *context, const struct error *error);
  */
 struct job *pull_start(struct core *core, const struct pull_request *request, pull_done *done,
 		       void *context);
+
+/* The same on another node's order, which may ask for the start of a reopened block instead. */
+struct job *pull_obey(struct core *core, const struct pull_order *order, pull_done *done,
+		      void *context);
+
+bool pull_is_storing(const struct core *core, const struct block_key *key);
+/* Fails the pulls of that block, unless they are known to be of a higher generation. */
+void pulls_overtake(struct core *core, const struct block_key *key, uint64_t generation,
+		    const struct error *error);
+void pulls_free(struct core *core);

@@ -17,6 +17,8 @@ struct read_request {
 	struct node_set hint;
 	bool local;    /* ask no peer */
 	bool unsealed; /* an open or unsealed block will do */
+	/* If set, the copy to read, which the caller has found on the nodes of `hint`. */
+	const struct block_info *copy;
 };
 
 struct read_events {

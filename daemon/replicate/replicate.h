@@ -4,8 +4,11 @@
 #include "base/counter.h"
 #include "base/slice.h"
 #include "core.h"
+#include "store/store.h"
 
 struct replicate *replicate_new(struct core *core);
+/* In two steps: writes use the cluster and the scheduler, which in turn use pulls. */
+void replicate_free_writes(struct core *core);
 void replicate_free(struct core *core);
 
 void replicate_stream_message(struct core *core, node_id sender, uint64_t stream_id,
@@ -20,5 +23,11 @@ void replicate_begin_stop(struct core *core);
 bool replicate_is_idle(const struct core *core);
 /* Whether a write or a pull of that block is under way on this node's store. */
 bool replicate_is_storing(const struct core *core, const struct block_key *key);
+
+/* store_bury() and store_drop(), which also end the block's pulls and post the events. */
+void replicate_bury(struct core *core, const struct block_key *key, uint64_t generation,
+		    store_done *done, void *context);
+void replicate_drop(struct core *core, const struct block_key *key, uint64_t generation,
+		    store_done *done, void *context);
 
 struct counter_list replicate_counters(const struct core *core);

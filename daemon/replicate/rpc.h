@@ -44,7 +44,10 @@ void rpc_refuse(struct core *core, const struct rpc_caller *caller, const struct
 bool rpc_decode(struct core *core, const struct rpc_caller *caller, codec_layout *layout,
 		struct message body, void *fields);
 
-struct rpc *rpc_new(void);
+/* Why a call to that node would fail now, if it would. */
+bool rpc_can_reach(const struct core *core, node_id node, struct error *error);
+
+struct rpc *rpc_new(struct core *core);
 void rpc_receive(struct core *core, node_id peer, struct message message);
 void rpc_session_ended(struct core *core, node_id peer);
 void rpc_member_lost(struct core *core, node_id peer);

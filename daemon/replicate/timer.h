@@ -14,6 +14,9 @@ struct timer {
 /* Restarts a running timer. With no delay it fires in this turn, after those started earlier. */
 void timer_start(struct core *core, struct timer *timer, uint64_t delay_ns,
 		 void (*fire)(struct timer *timer));
+/* Leaves a running timer as it is. */
+void timer_ensure(struct core *core, struct timer *timer, uint64_t delay_ns,
+		  void (*fire)(struct timer *timer));
 void timer_stop(struct core *core, struct timer *timer);
 
 struct timers *timers_new(void);

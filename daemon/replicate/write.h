@@ -21,6 +21,7 @@ struct write_request {
 	struct attributes attributes;
 	bool reopen; /* keeps `reopen_length` bytes, and the attributes unless new ones are given */
 	uint64_t reopen_length;
+	uint64_t patience_ns; /* how much longer than usual to wait for a silent replica */
 	struct share_terms terms;
 };
 
@@ -44,3 +45,7 @@ void write_append(struct write *write, const struct span *span);
 void write_barrier(struct write *write, enum write_barrier barrier);
 /* Needed once for every write. Before its last event, this is a writer that vanishes. */
 void write_release(struct write *write);
+
+/* For the scheduler, whose flows are owned by writes: one that it held back may go on, or fails. */
+void write_resume(struct write *write);
+void write_refuse(struct write *write, const struct error *error);
