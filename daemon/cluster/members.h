@@ -2,9 +2,7 @@
 #pragma once
 
 #include "settings.h"
-
-/* What the admin wants of a node, apart from whether it is alive. */
-enum member_duty { DUTY_IN_SERVICE, DUTY_MAINTENANCE, DUTY_DRAINING };
+#include "wire/cluster.h"
 
 struct member {
 	node_id id;

@@ -1,0 +1,339 @@
+#include "cluster/chores.h"
+
+#include <bsd/sys/queue.h>
+
+#include "base/memory.h"
+#include "cluster/roll_call.h"
+#include "cluster/throttle.h"
+#include "replicate/pull.h"
+#include "replicate/replicate.h"
+#include "store/store.h"
+
+enum {
+	/* Bounds the memory of fetches and verifications, however many healers send orders. */
+	RUNNING_MAX = 16,
+	CHORES_MAX = 4096,
+};
+
+struct witness {
+	struct chore *chore;
+	struct rpc_call *call;
+};
+
+struct chore {
+	TAILQ_ENTRY(chore) link;
+	struct core *core;
+	enum cluster_request kind;
+	struct rpc_caller caller;
+	struct order order;
+	void (*start)(struct chore *chore); /* set while it waits for its turn */
+	bool takes_a_turn;
+	struct timer timer;
+
+	struct job *pull;
+	uint64_t verified_bytes;
+	struct witness witnesses[REPLICA_NODES_MAX];
+	size_t unanswered;
+	struct error error;
+};
+
+struct chores {
+	TAILQ_HEAD(, chore) all;
+	size_t count, running;
+};
+
+static void take_turn(struct timer *timer)
+{
+	struct chore *chore = CONTAINER_OF(timer, struct chore, timer);
+	void (*start)(struct chore *) = chore->start;
+	chore->start = NULL;
+	start(chore);
+}
+
+static void give_turns(struct chores *chores)
+{
+	struct chore *chore;
+	TAILQ_FOREACH (chore, &chores->all, link) {
+		if (chores->running == RUNNING_MAX)
+			return;
+		if (!chore->start || chore->takes_a_turn)
+			continue;
+		chore->takes_a_turn = true;
+		chores->running++;
+		timer_start(chore->core, &chore->timer, 0, take_turn);
+	}
+}
+
+static void chore_free(struct chore *chore)
+{
+	struct chores *chores = chore->core->cluster->chores;
+	if (chore->pull)
+		chore->pull->cancel(chore->pull);
+	for (size_t i = 0; i < COUNT_OF(chore->witnesses); i++)
+		if (chore->witnesses[i].call)
+			rpc_cancel(chore->witnesses[i].call);
+	timer_stop(chore->core, &chore->timer);
+	TAILQ_REMOVE(&chores->all, chore, link);
+	chores->count--;
+	chores->running -= chore->takes_a_turn;
+	free(chore);
+}
+
+static void finish(void *context, const struct error *error)
+{
+	struct chore *chore = context;
+	struct core *core = chore->core;
+	if (error)
+		rpc_refuse(core, &chore->caller, error);
+	else
+		rpc_reply(core, &chore->caller, NULL, NULL);
+	chore_free(chore);
+	give_turns(core->cluster->chores);
+}
+
+static void refuse(struct chore *chore, enum replica_code code, const char *why)
+{
+	fail(&chore->error, code, "%s", why);
+	finish(chore, &chore->error);
+}
+
+static struct block_info local_copy(const struct chore *chore)
+{
+	return store_lookup(chore->core->store, &chore->order.key);
+}
+
+/* Fetching */
+
+static uint64_t fetched_some(void *context, size_t bytes)
+{
+	struct core *core = ((struct chore *)context)->core;
+	core->cluster->counters.fetched_bytes.value += bytes;
+	return throttle_pause_ns(core, bytes);
+}
+
+static void fetched(void *context, const struct error *error)
+{
+	struct chore *chore = context;
+	chore->pull = NULL;
+	if (!error)
+		COUNT(chore->core, copies_fetched);
+	finish(chore, error);
+}
+
+static void fetch(struct chore *chore)
+{
+	struct block_info local = local_copy(chore);
+	struct pull_request request = {
+		.key = chore->order.key,
+		.least_generation = local.generation,
+		.hint = chore->order.sources,
+		.replicas = block_is_managed(&chore->order.key) ? chore->order.replicas
+								: local.replicas,
+		.throttle_ns = fetched_some,
+	};
+	chore->pull = pull_start(chore->core, &request, fetched, chore);
+}
+
+/* Verifying: every byte is read from the disk and checked. */
+
+static bool may_vouch(struct chore *chore)
+{
+	struct block_info local = local_copy(chore);
+	struct block_info least = {
+		.generation = MANAGED_GENERATION,
+		.state = chore->order.sealed ? COPY_SEALED : COPY_UNSEALED,
+		.length = chore->order.length,
+	};
+	if (local.state < COPY_UNSEALED || copy_compare(&local, &least) < 0)
+		refuse(chore, REPLICA_NOT_FOUND, "it has no whole copy");
+	else if (local.leaving || replicate_is_storing(chore->core, &chore->order.key))
+		refuse(chore, REPLICA_CONFLICT, "its copy is being moved");
+	else if (local.damaged)
+		refuse(chore, REPLICA_DAMAGED, "its copy is damaged");
+	else
+		return true;
+	return false;
+}
+
+static void verify(struct chore *chore);
+
+static void verify_more(struct timer *timer)
+{
+	verify(CONTAINER_OF(timer, struct chore, timer));
+}
+
+static void verified_some(void *context, const struct span *span, const struct error *error)
+{
+	struct chore *chore = context;
+	if (error) {
+		finish(chore, error);
+		return;
+	}
+	chore->verified_bytes = span_end(span);
+	timer_start(chore->core, &chore->timer, throttle_pause_ns(chore->core, span->data.length),
+		    verify_more);
+}
+
+static void verify(struct chore *chore)
+{
+	if (!may_vouch(chore))
+		return;
+	uint64_t length = local_copy(chore).length;
+	if (chore->verified_bytes >= length)
+		finish(chore, NULL);
+	else
+		store_read(chore->core->store, &chore->order.key, MANAGED_GENERATION,
+			   chore->verified_bytes,
+			   MIN(length - chore->verified_bytes, STORE_READ_MAX), verified_some,
+			   chore);
+}
+
+/*
+ * Shedding. The copy is marked as leaving before the others are asked, and a copy so marked
+ * vouches for none. So of two nodes that each count on the other, at least one is refused.
+ */
+
+static void kept(void *context, const struct error *error UNUSED)
+{
+	struct chore *chore = context;
+	finish(chore, &chore->error);
+}
+
+static void dropped(void *context, const struct error *error)
+{
+	struct chore *chore = context;
+	if (!error)
+		COUNT(chore->core, copies_shed);
+	finish(chore, error);
+}
+
+static void witness_answered(void *context, node_id node, struct message body UNUSED,
+			     const struct error *error)
+{
+	struct witness *witness = context;
+	struct chore *chore = witness->chore;
+	struct core *core = chore->core;
+	witness->call = NULL;
+	if (error)
+		fail(&chore->error, REPLICA_CONFLICT, "its copy stays, because of %s: %s",
+		     members_name(core->members, node), error->text);
+	if (--chore->unanswered)
+		return;
+	struct block_info local = local_copy(chore);
+	if (!local.leaving || local.length != chore->order.length ||
+	    (local.state == COPY_SEALED) != chore->order.sealed)
+		fail(&chore->error, REPLICA_CONFLICT, "its copy changed while it was leaving");
+	if (chore->error.code == REPLICA_OK) {
+		replicate_drop(core, &chore->order.key, MANAGED_GENERATION, dropped, chore);
+		return;
+	}
+	COUNT(core, sheds_refused);
+	store_relabel(core->store, &chore->order.key, &chore->order.replicas, false, kept, chore);
+}
+
+static void marked_leaving(void *context, const struct error *error)
+{
+	struct chore *chore = context;
+	struct order *order = &chore->order;
+	if (error) {
+		finish(chore, error);
+		return;
+	}
+	struct block_info local = local_copy(chore);
+	order->length = local.length;
+	order->sealed = local.state == COPY_SEALED;
+	chore->unanswered = order->replicas.count;
+	for (size_t i = 0; i < order->replicas.count; i++) {
+		struct witness *witness = &chore->witnesses[i];
+		witness->chore = chore;
+		witness->call =
+			rpc_call(chore->core, order->replicas.nodes[i], REQUEST(CLUSTER_VERIFY),
+				 order_layout, order, LANE_CONTROL, witness_answered, witness);
+	}
+}
+
+static void relabel(struct chore *chore)
+{
+	const struct order *order = &chore->order;
+	bool leaving = chore->kind == CLUSTER_SHED;
+	struct block_info local = local_copy(chore);
+	if (local.state == COPY_ABSENT)
+		finish(chore, NULL);
+	else if (local.state == COPY_OPEN || order->replicas.count < local.replicas.count ||
+		 (leaving && node_set_has(&order->replicas, chore->core->settings->self)))
+		refuse(chore, REPLICA_CONFLICT, "the order does not fit its copy");
+	else
+		store_relabel(chore->core->store, &order->key, &order->replicas, leaving,
+			      leaving ? marked_leaving : finish, chore);
+}
+
+/* Orders */
+
+/* Two chores never change one copy at once. */
+static bool clashes(const struct chores *chores, const struct chore *new)
+{
+	const struct chore *chore;
+	TAILQ_FOREACH (chore, &chores->all, link)
+		if (chore != new && chore->kind != CLUSTER_VERIFY &&
+		    block_key_compare(&chore->order.key, &new->order.key) == 0)
+			return true;
+	return false;
+}
+
+static void take_order(struct core *core, const struct rpc_caller *caller, struct message body,
+		       enum cluster_request kind)
+{
+	struct order order;
+	if (!rpc_decode(core, caller, order_layout, body, &order))
+		return;
+	struct chores *chores = core->cluster->chores;
+	struct chore *chore = NEW(struct chore);
+	*chore = (struct chore){.core = core, .kind = kind, .caller = *caller, .order = order};
+	TAILQ_INSERT_TAIL(&chores->all, chore, link);
+	const struct peer *healer = peer_find(core, caller->node);
+	bool own_mending = kind == CLUSTER_FETCH && caller->node == core->settings->self;
+
+	if (++chores->count > CHORES_MAX) {
+		refuse(chore, REPLICA_LIMIT, "it has too many blocks to heal");
+	} else if (!healer || !healer->member.alive || !core->cluster->serving) {
+		refuse(chore, REPLICA_UNREACHABLE, "it is still joining the cluster");
+	} else if (!block_is_managed(&order.key) && !own_mending) {
+		refuse(chore, REPLICA_INVALID, "only its owner moves a caller-owned block");
+	} else if (kind != CLUSTER_VERIFY && clashes(chores, chore)) {
+		refuse(chore, REPLICA_CONFLICT, "it is already working on the block");
+	} else if (kind == CLUSTER_FETCH || kind == CLUSTER_VERIFY) {
+		chore->start = kind == CLUSTER_FETCH ? fetch : verify;
+		give_turns(chores);
+	} else {
+		relabel(chore);
+	}
+}
+
+#define ORDER_HANDLER(name, kind) \
+	static void name(struct core *core, const struct rpc_caller *caller, struct message body) \
+	{ \
+		take_order(core, caller, body, kind); \
+	}
+
+ORDER_HANDLER(serve_fetch, CLUSTER_FETCH)
+ORDER_HANDLER(serve_relabel, CLUSTER_RELABEL)
+ORDER_HANDLER(serve_shed, CLUSTER_SHED)
+ORDER_HANDLER(serve_verify, CLUSTER_VERIFY)
+
+void chores_start(struct core *core)
+{
+	core->cluster->chores = NEW(struct chores);
+	TAILQ_INIT(&core->cluster->chores->all);
+	rpc_serve(core, REQUEST(CLUSTER_FETCH), serve_fetch);
+	rpc_serve(core, REQUEST(CLUSTER_RELABEL), serve_relabel);
+	rpc_serve(core, REQUEST(CLUSTER_SHED), serve_shed);
+	rpc_serve(core, REQUEST(CLUSTER_VERIFY), serve_verify);
+}
+
+void chores_free(struct core *core)
+{
+	struct chore *chore, *next;
+	TAILQ_FOREACH_SAFE (chore, &core->cluster->chores->all, link, next)
+		chore_free(chore);
+	free(core->cluster->chores);
+}

@@ -1,0 +1,89 @@
+#include "cluster/throttle.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "replicate/replicate.h"
+#include "rmp/rmp.h"
+
+/* A node both fetches and serves for others, so clients lose up to about twice this. */
+#define HEALING_SHARE 0.1
+#define ASSUMED_BYTES_PER_S 125e6
+#define BUSY_FOR_NS SECOND
+#define SAMPLE_NS (100 * MILLISECOND)
+/* Clients that move less than this between two samples are not slowed by healing. */
+#define BUSY_BYTES (64 * KIB)
+
+struct throttle {
+	uint64_t sampled_ns, client_bytes;
+	uint64_t busy_until_ns;
+	uint64_t free_at_ns;
+};
+
+/* What this node's clients have written and read. */
+static uint64_t client_bytes(const struct core *core)
+{
+	struct counter_list list = replicate_counters(core);
+	uint64_t moved = 0, pulled = 0;
+	for (size_t i = 0; i < list.count; i++) {
+		const struct counter *counter = &list.counters[i];
+		if (!strcmp(counter->name, "written_bytes") || !strcmp(counter->name, "read_bytes"))
+			moved += counter->value;
+		else if (!strcmp(counter->name, "pulled_bytes"))
+			pulled = counter->value;
+	}
+	return moved - MIN(moved, pulled);
+}
+
+bool throttle_sees_clients(struct core *core)
+{
+	struct throttle *throttle = core->cluster->throttle;
+	if (core->now_ns - throttle->sampled_ns >= SAMPLE_NS) {
+		uint64_t bytes = client_bytes(core);
+		if (bytes >= throttle->client_bytes + BUSY_BYTES)
+			throttle->busy_until_ns = core->now_ns + BUSY_FOR_NS;
+		throttle->client_bytes = MAX(throttle->client_bytes, bytes);
+		throttle->sampled_ns = core->now_ns;
+	}
+	return core->now_ns < throttle->busy_until_ns;
+}
+
+/* 0: there is no limit. */
+static double allowed_bytes_per_s(const struct core *core)
+{
+	bool busy = false;
+	uint64_t capacity = 0;
+	FOR_EACH_PEER (peer, core) {
+		if (!peer->member.alive)
+			continue;
+		busy |= peer->gossip.busy;
+		if (!peer_is_self(peer))
+			capacity = MAX(capacity,
+				       rmp_path(core->rmp, peer->member.id).capacity_bytes_per_s);
+	}
+	return busy ? HEALING_SHARE * (capacity ? (double)capacity : ASSUMED_BYTES_PER_S) : 0;
+}
+
+uint64_t throttle_pause_ns(struct core *core, size_t bytes)
+{
+	struct throttle *throttle = core->cluster->throttle;
+	double rate = allowed_bytes_per_s(core);
+	if (rate == 0) {
+		throttle->free_at_ns = 0;
+		return 0;
+	}
+	COUNT(core, throttle_pauses);
+	throttle->free_at_ns =
+		MAX(throttle->free_at_ns, core->now_ns) + (uint64_t)((double)bytes / rate * SECOND);
+	return throttle->free_at_ns - core->now_ns;
+}
+
+void throttle_start(struct core *core)
+{
+	core->cluster->throttle = NEW(struct throttle);
+}
+
+void throttle_free(struct core *core)
+{
+	free(core->cluster->throttle);
+}
