@@ -61,16 +61,40 @@ void span_release(struct span *span)
 	slice_release(&span->checksums);
 }
 
+/* A cut piece inherits any mismatch of the whole one, so that cutting never hides damage. */
+static void recompute_cut_piece(const struct span *whole, struct span *part, uint64_t within)
+{
+	uint64_t start = within / PIECE_BYTES * PIECE_BYTES;
+	const struct span *spans[] = {whole, part};
+	uint32_t crc;
+	uint8_t *checksum = part->checksums.data +
+			    (within / PIECE_BYTES - part->offset / PIECE_BYTES) * CHECKSUM_BYTES;
+	memcpy(&crc, checksum, sizeof crc);
+	for (size_t i = 0; i < COUNT_OF(spans); i++) {
+		uint64_t from = MAX(start, spans[i]->offset);
+		crc ^= htole32(crc32c(0, spans[i]->data.data + (from - spans[i]->offset),
+				      piece_length(from, span_end(spans[i]) - from)));
+	}
+	memcpy(checksum, &crc, sizeof crc);
+}
+
 struct span span_range(const struct span *span, uint64_t from, uint64_t to)
 {
 	assert(span->offset <= from && from <= to && to <= span_end(span));
-	struct span part = {from, slice_part(span->data, from - span->offset, to - from), {0}};
-	bool starts_whole = from == span->offset || from % PIECE_BYTES == 0;
-	bool ends_whole = to == span_end(span) || to % PIECE_BYTES == 0;
-	if (!starts_whole || !ends_whole || from == to)
-		return span_new(from, part.data);
+	if (from == to)
+		return (struct span){.offset = from};
 	size_t skipped = from / PIECE_BYTES - span->offset / PIECE_BYTES;
-	part.checksums = slice_part(span->checksums, skipped * CHECKSUM_BYTES,
-				    span_checksum_bytes(from, to - from));
-	return span_hold(&part);
+	struct span part = {from, slice_part(span->data, from - span->offset, to - from),
+			    slice_part(span->checksums, skipped * CHECKSUM_BYTES,
+				       span_checksum_bytes(from, to - from))};
+	bool cuts_first = from > span->offset && from % PIECE_BYTES;
+	bool cuts_last = to < span_end(span) && to % PIECE_BYTES;
+	if (cuts_first || cuts_last)
+		part.checksums.buffer = NULL; /* so that holding them makes a copy */
+	part = span_hold(&part);
+	if (cuts_first)
+		recompute_cut_piece(span, &part, from);
+	if (cuts_last && !(cuts_first && part.checksums.length == CHECKSUM_BYTES))
+		recompute_cut_piece(span, &part, to);
+	return part;
 }

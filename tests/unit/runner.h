@@ -3,4 +3,6 @@
 
 #include <check.h>
 
+#undef fail /* an obsolete macro of Check's; base/error.h has the name */
+
 void add_tests(TCase *tests);

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <bsd/sys/tree.h>
-#include <check.h>
 
 #include "base/random.h"
 #include "host/log.h"
+#include "unit/runner.h"
 
 /* Lives inside its owner; zeroed, it is not scheduled. */
 struct happening {
