@@ -10,7 +10,6 @@
 struct report {
 	const struct core *core;
 	json_t *warnings;
-	bool healthy;
 };
 
 /* Text from peers and disks may be cut within a character, and JSON takes only UTF-8. */
@@ -23,7 +22,6 @@ static json_t *safe_string(const char *text)
 struct warning {
 	const char *kind, *cause, *next_step;
 	const struct peer *peer;
-	bool harmless; /* every node may still be up, and every block whole */
 };
 
 PRINTF_LIKE(3)
@@ -38,7 +36,6 @@ static void warn(struct report *report, struct warning warning, const char *form
 					warning.peer ? warning.peer->member.name : NULL, "summary",
 					summary, "cause", safe_string(warning.cause), "next_step",
 					warning.next_step));
-	report->healthy &= warning.harmless;
 }
 
 static uint64_t grace_left_ns(const struct peer *peer)
@@ -66,8 +63,8 @@ static void warn_of_absence(struct report *report, const struct peer *peer)
 		snprintf(step, sizeof step,
 			 "start it or check the network; its blocks are rebuilt elsewhere in %s",
 			 duration_text(roundup(grace_left_ns(peer), SECOND)).text);
-	warn(report, (struct warning){"node_down", peer->member.absence, step, peer, false},
-	     "%s is down", peer->member.name);
+	warn(report, (struct warning){"node_down", peer->member.absence, step, peer}, "%s is down",
+	     peer->member.name);
 }
 
 static void warn_of_disks(struct report *report, const struct peer *peer)
@@ -76,8 +73,7 @@ static void warn_of_disks(struct report *report, const struct peer *peer)
 	warn(report,
 	     (struct warning){"disks_unusable",
 			      failed ? "all its disks have failed" : "a disk has stopped answering",
-			      "see `replicactl status` and the kernel's log on that node", peer,
-			      false},
+			      "see `replicactl status` and the kernel's log on that node", peer},
 	     "%s cannot store blocks", peer->member.name);
 }
 
@@ -93,19 +89,19 @@ static void warn_of_node(struct report *report, const struct peer *peer)
 	if (peer->gossip.unheard.count)
 		warn(report,
 		     (struct warning){"one_way", "heartbeats between two nodes are lost",
-				      "see `replicactl status` on that node", peer, true},
+				      "see `replicactl status` on that node", peer},
 		     "%s does not hear %s", name,
 		     members_name(report->core->members, peer->gossip.unheard.nodes[0]));
 	if (peer->gossip.catching_up)
 		warn(report,
 		     (struct warning){"catching_up", "it was away, or has lost a disk", "wait",
-				      peer, false},
+				      peer},
 		     "%s is catching up", name);
 	if (peer->gossip.list_digest != report->core->cluster->self->gossip.list_digest)
 		warn(report,
 		     (struct warning){"lists_differ",
 				      peer->difference[0] ? peer->difference : "not known yet",
-				      "give every node the same [peers], and reload", peer, true},
+				      "give every node the same [peers], and reload", peer},
 		     "%s has another [peers] than this node", name);
 }
 
@@ -137,14 +133,14 @@ static void warn_of_blocks(struct report *report, const struct gossip *sum)
 				 block_id_text(own->failed_key.id).text, own->failed_key.pool,
 				 own->failure.text);
 		warn(report,
-		     (struct warning){"healing_stuck", cause, "run `replicactl fsck`", NULL, false},
+		     (struct warning){"healing_stuck", cause, "run `replicactl fsck`", NULL},
 		     "%" PRIu64 " blocks cannot be healed", sum->stuck_blocks);
 	}
 	if (sum->healing_blocks > sum->stuck_blocks || sum->searching)
 		warn(report,
 		     (struct warning){"healing", "copies are missing, damaged or to be moved",
 				      sum->busy ? "wait; healing gives way to clients" : "wait",
-				      NULL, false},
+				      NULL},
 		     "%s%" PRIu64 " blocks (%s) are being healed",
 		     sum->searching ? "at least " : "", sum->healing_blocks,
 		     size_text(sum->healing_bytes).text);
@@ -168,12 +164,22 @@ static json_t *describe_node(const struct peer *peer)
 			 "list_difference", peer->difference);
 }
 
+bool cluster_is_healthy(const struct core *core)
+{
+	cluster_fill_gossip(core->cluster->core, &core->cluster->self->gossip);
+	FOR_EACH_PEER (peer, core)
+		if (!peer_can_store(peer) || peer->gossip.catching_up || peer->gossip.searching ||
+		    peer->gossip.healing_blocks)
+			return false;
+	return true;
+}
+
 json_t *cluster_describe(const struct core *core)
 {
-	struct report report = {core, json_array(), true};
+	struct report report = {core, json_array()};
 	json_t *nodes = json_array();
 	json_int_t up = 0;
-	cluster_fill_gossip(core->cluster->core, &core->cluster->self->gossip);
+	bool healthy = cluster_is_healthy(core);
 	FOR_EACH_PEER (peer, core) {
 		up += peer->member.alive;
 		warn_of_node(&report, peer);
@@ -182,7 +188,7 @@ json_t *cluster_describe(const struct core *core)
 	struct gossip sum = totals(core);
 	warn_of_blocks(&report, &sum);
 	return json_pack(
-		"{sb sb sI sI sI sI sI sI sI sI sb so so}", "healthy", report.healthy, "serving",
+		"{sb sb sI sI sI sI sI sI sI sI sb so so}", "healthy", healthy, "serving",
 		core->cluster->serving, "nodes_up", up, "node_count",
 		(json_int_t)members_count(core->members), "healing_blocks",
 		(json_int_t)sum.healing_blocks, "healing_bytes", (json_int_t)sum.healing_bytes,
