@@ -94,6 +94,7 @@ class Hadoop:
         self.datanodes: dict[int, Server] = {}
         self._java_options = [*(java_options or QUICK_START), f"-Dlevel={log_level}"]
         self._cleanup = ExitStack()
+        self.client_log = directory / "client.log"
         self.configuration = directory / "conf"
         for page in ("hdfs", "datanode", "static"):  # the jars lack them, and the servers insist
             (self.configuration / "webapps" / page).mkdir(parents=True)
@@ -145,9 +146,13 @@ class Hadoop:
         self.datanodes[host].launch(*self.java(host, f"{SERVERS}.datanode.DataNode"))
 
     def client(self, host: int = 1) -> Client:
-        client = Client(self.java(host, "Client"), self.directory / "client.log")
+        client = Client(self.java(host, "Client"), self.client_log)
         self._cleanup.callback(client.kill)
         return client
+
+    def log_tails(self) -> str:
+        logs = [*self.namenodes.values(), *self.datanodes.values(), Daemon("client", self.client_log)]
+        return "\n".join(log.log_tail() for log in logs)
 
     def wait_for_datanodes(self, client: Client, count: int) -> None:
         """Until that many are live and have reported their blocks."""

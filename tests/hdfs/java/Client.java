@@ -1,12 +1,16 @@
 import com.google.gson.Gson;
 import java.io.*;
 import java.lang.reflect.InvocationTargetException;
+import java.net.Socket;
 import java.util.*;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.*;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.hdfs.*;
 import org.apache.hadoop.hdfs.protocol.*;
+import org.apache.hadoop.hdfs.protocol.datatransfer.Sender;
+import org.apache.hadoop.hdfs.protocol.proto.DataTransferProtos.BlockOpResponseProto;
+import org.apache.hadoop.hdfs.server.datanode.CachingStrategy;
 import org.apache.hadoop.hdfs.tools.*;
 import org.apache.hadoop.util.*;
 
@@ -100,6 +104,24 @@ public class Client {
         }
     }
 
+    /** PATH LENGTH: of the file's first bytes. */
+    public Object checksum(String[] a) throws IOException {
+        return fs.getFileChecksum(new Path(a[0]), Long.parseLong(a[1])).toString();
+    }
+
+    /** PATH BLOCK OTHER: the status of a read of one block of the file, with another's token. */
+    public Object readWithTokenOf(String[] a) throws IOException {
+        LocatedBlocks blocks = fs.getClient().getLocatedBlocks(a[0], 0);
+        LocatedBlock block = blocks.get(Integer.parseInt(a[1]));
+        DatanodeInfo node = block.getLocations()[0];
+        try (Socket socket = new Socket(node.getIpAddr(), node.getXferPort())) {
+            new Sender(new DataOutputStream(socket.getOutputStream())).readBlock(block.getBlock(),
+                    blocks.get(Integer.parseInt(a[2])).getBlockToken(), "test", 0, 1, true,
+                    CachingStrategy.newDefaultStrategy());
+            return BlockOpResponseProto.parseDelimitedFrom(socket.getInputStream()).getStatus().name();
+        }
+    }
+
     public Object recoverLease(String[] a) throws IOException {
         return fs.recoverLease(new Path(a[0]));
     }
@@ -112,7 +134,7 @@ public class Client {
         return fs.getClient().getLocatedBlocks(a[0], 0, Long.MAX_VALUE / 2).getLocatedBlocks().stream()
                 .map(block -> Map.of("id", block.getBlock().getBlockId(),
                         "stamp", block.getBlock().getGenerationStamp(), "length", block.getBlockSize(),
-                        "corrupt", block.isCorrupt(), "nodes", addresses(block.getLocations())))
+                        "pool", block.getBlock().getBlockPoolId(), "nodes", addresses(block.getLocations())))
                 .toList();
     }
 

@@ -1,0 +1,390 @@
+/*
+ * A write. The client takes this node for the head of a chain; in fact replicad sends each byte to
+ * all of the chain's nodes at once, and the acknowledgement speaks for each of them.
+ *
+ * hflush only waits for acknowledgements, and leaves no mark on a packet. So every packet is
+ * acknowledged by a barrier: a flush, a sync if it asks for one, or the commit if it is the last.
+ */
+#include "base/memory.h"
+#include "hdfs/chunks.h"
+#include "hdfs/ops.h"
+
+#define LENT_BYTES_MAX MIB
+#define UNREAD_ACK_BYTES_MAX (64 * KIB)
+
+enum { UNACKNOWLEDGED_MAX = 1024, NO_PACKET = -2 };
+
+/* A packet that is not acknowledged yet. */
+struct receipt {
+	STAILQ_ENTRY(receipt) entry;
+	struct session *session;
+	int64_t number;
+	bool last;
+	struct slice lent; /* while libreplica borrows it */
+	size_t frame_bytes;
+};
+
+struct pipeline {
+	const Pb__WriteOp *op;
+	struct node_list nodes; /* this node first */
+	bool from_client;       /* else from a stock DataNode, which expects no acknowledgements */
+	struct replica_writer *writer;
+	uint64_t length;
+	bool streaming, paused, got_last;
+
+	STAILQ_HEAD(, receipt) receipts;
+	struct receipt *newest;
+	size_t receipt_count, lent_bytes;
+	unsigned barriers;
+};
+
+static bool is_transfer(const Pb__WriteOp *op)
+{
+	return op->stage == PB__WRITE_OP__STAGE__TRANSFER_OPEN ||
+	       op->stage == PB__WRITE_OP__STAGE__TRANSFER_CLOSED;
+}
+
+static bool reopens(const Pb__WriteOp *op)
+{
+	return op->stage != PB__WRITE_OP__STAGE__CREATE && !is_transfer(op);
+}
+
+/* Failures. */
+
+static void put_ack(struct session *session, int64_t number, size_t culprit, Pb__Status status)
+{
+	struct pipeline *pipeline = session->state;
+	Pb__Status statuses[REPLICA_NODES_MAX] = {PB__STATUS__SUCCESS};
+	statuses[culprit] = status;
+	Pb__PacketAck ack = PB__PACKET_ACK__INIT;
+	ack.number = number;
+	ack.n_statuses = pipeline->nodes.count;
+	ack.statuses = statuses;
+	put_delimited(link_output(session->link), &ack.base);
+}
+
+/* The client goes on without the node at `culprit`, under a new stamp. */
+static void break_pipeline(struct session *session, size_t culprit, Pb__Status status,
+			   const char *cause)
+{
+	struct pipeline *pipeline = session->state;
+	session->gateway->counters.pipelines_broken.value++;
+	if (pipeline->from_client && pipeline->streaming) {
+		struct receipt *oldest = STAILQ_FIRST(&pipeline->receipts);
+		put_ack(session, oldest ? oldest->number : NO_PACKET, culprit, status);
+		op_log_refusal(session, cause);
+		session_finish(session);
+		return;
+	}
+	bool named = culprit && pipeline->from_client;
+	op_refuse(session, status, named ? pipeline->op->targets[culprit - 1]->id : NULL, cause);
+}
+
+/*
+ * replicad may succeed without one of the nodes. The client must hear of that all the same: it
+ * counts on each node in its pipeline to have every acknowledged byte.
+ */
+static bool broke(struct session *session, const struct replica_result *result)
+{
+	struct pipeline *pipeline = session->state;
+	for (size_t i = 0; pipeline->from_client && i < pipeline->nodes.count; i++) {
+		const struct replica_copy *copy = copy_on(result, pipeline->nodes.names[i]);
+		if (!copy || !copy->code)
+			continue;
+		struct error error;
+		fail(&error, copy->code, "node %s left the write: %s", copy->node,
+		     replica_code_name(copy->code));
+		break_pipeline(session, i, PB__STATUS__ERROR,
+			       result->code ? result->message : error.text);
+		return true;
+	}
+	if (result->code)
+		break_pipeline(session, 0, PB__STATUS__ERROR, result->message);
+	return result->code;
+}
+
+/* Packets. */
+
+static bool is_full(struct session *session)
+{
+	struct pipeline *pipeline = session->state;
+	return pipeline->lent_bytes >= LENT_BYTES_MAX ||
+	       pipeline->receipt_count >= UNACKNOWLEDGED_MAX ||
+	       evbuffer_get_length(link_output(session->link)) >= UNREAD_ACK_BYTES_MAX;
+}
+
+static void resume_packets(struct session *session)
+{
+	struct pipeline *pipeline = session->state;
+	if (pipeline->paused && !is_full(session)) {
+		pipeline->paused = false;
+		link_resume(session->link);
+	}
+}
+
+static void drop_oldest_receipt(struct pipeline *pipeline)
+{
+	struct receipt *receipt = STAILQ_FIRST(&pipeline->receipts);
+	STAILQ_REMOVE_HEAD(&pipeline->receipts, entry);
+	if (--pipeline->receipt_count == 0)
+		pipeline->newest = NULL;
+	slice_release(&receipt->lent);
+	free(receipt);
+}
+
+typedef replica_call barrier_call(struct replica_writer *writer, replica_done *done, void *context);
+
+static replica_done on_barrier;
+
+static void raise_barrier(struct session *session, barrier_call *barrier)
+{
+	struct pipeline *pipeline = session->state;
+	pipeline->barriers++;
+	session_hold(session);
+	must_call(barrier(pipeline->writer, on_barrier, pipeline->newest));
+}
+
+/* One flush at a time: it covers all that came during the last. */
+static void flush_if_due(struct session *session)
+{
+	struct pipeline *pipeline = session->state;
+	if (pipeline->newest && !pipeline->barriers)
+		raise_barrier(session, replica_flush_async);
+}
+
+static void acknowledge_through(struct session *session, const struct receipt *through)
+{
+	struct pipeline *pipeline = session->state;
+	bool last = through->last;
+	for (bool reached = false; !reached; drop_oldest_receipt(pipeline)) {
+		const struct receipt *oldest = STAILQ_FIRST(&pipeline->receipts);
+		reached = oldest == through;
+		if (pipeline->from_client)
+			put_ack(session, oldest->number, 0, PB__STATUS__SUCCESS);
+	}
+	if (last) {
+		session->gateway->counters.blocks_written.value++;
+		if (is_transfer(pipeline->op))
+			op_reply(session, PB__STATUS__SUCCESS);
+		session_finish(session);
+		return;
+	}
+	link_send(session->link);
+	flush_if_due(session);
+	resume_packets(session);
+}
+
+static void on_barrier(void *context, const struct replica_result *result)
+{
+	struct receipt *receipt = context;
+	struct session *session = receipt->session;
+	struct pipeline *pipeline = session->state;
+	pipeline->barriers--;
+	if (!session->ended && !broke(session, result))
+		acknowledge_through(session, receipt);
+	session_release(session);
+}
+
+static void on_appended(void *context, const struct replica_result *result)
+{
+	struct receipt *receipt = context;
+	struct session *session = receipt->session;
+	struct pipeline *pipeline = session->state;
+	pipeline->lent_bytes -= receipt->frame_bytes;
+	slice_release(&receipt->lent);
+	if (!session->ended && !broke(session, result))
+		resume_packets(session);
+	session_release(session);
+}
+
+static bool is_acceptable(struct session *session, const struct packet *packet)
+{
+	struct pipeline *pipeline = session->state;
+	if (packet->offset > pipeline->length) {
+		break_pipeline(session, 0, PB__STATUS__ERROR, "a packet left a gap in the block");
+		return false;
+	}
+	if (!chunks_are_intact(pipeline->op->chunking, packet->data, packet->checksums)) {
+		session->gateway->counters.packets_damaged.value++;
+		break_pipeline(session, 0, PB__STATUS__BAD_CHECKSUM,
+			       "a packet failed its checksums");
+		return false;
+	}
+	return true;
+}
+
+static void accept_packet(struct session *session, const struct packet *packet, size_t frame_bytes)
+{
+	struct pipeline *pipeline = session->state;
+	struct receipt *receipt = NEW(struct receipt);
+	*receipt = (struct receipt){
+		.session = session, .number = packet->number, .last = packet->last};
+	STAILQ_INSERT_TAIL(&pipeline->receipts, receipt, entry);
+	pipeline->newest = receipt;
+	pipeline->receipt_count++;
+
+	/* After a flush or a recovery, the client starts again at the last chunk's beginning. */
+	uint64_t known_bytes = pipeline->length - packet->offset;
+	if (packet->data.length > known_bytes) {
+		receipt->lent = slice_hold(
+			slice_part(packet->data, known_bytes, packet->data.length - known_bytes));
+		receipt->frame_bytes = frame_bytes;
+		pipeline->lent_bytes += frame_bytes;
+		pipeline->length += receipt->lent.length;
+		session_hold(session);
+		must_call(replica_append_async(pipeline->writer, receipt->lent.data,
+					       receipt->lent.length, on_appended, receipt));
+	}
+
+	pipeline->got_last = packet->last;
+	if (packet->last && pipeline->op->stage != PB__WRITE_OP__STAGE__TRANSFER_OPEN)
+		raise_barrier(session, replica_commit_async);
+	else if (packet->last || packet->sync)
+		raise_barrier(session, replica_sync_async);
+}
+
+static void take_packets(struct session *session)
+{
+	struct pipeline *pipeline = session->state;
+	while (pipeline->streaming && !pipeline->got_last && !is_full(session)) {
+		struct slice input = link_input(session->link);
+		size_t length_before = input.length;
+		struct packet packet;
+		enum frame frame = take_packet(&input, &packet);
+		if (frame == FRAME_PARTIAL) {
+			flush_if_due(session);
+			return;
+		}
+		if (frame == FRAME_BAD) {
+			break_pipeline(session, 0, PB__STATUS__ERROR,
+				       "a packet is malformed, or larger than 16 MiB");
+			return;
+		}
+		if (!is_acceptable(session, &packet))
+			return;
+		link_keep(session->link, input);
+		accept_packet(session, &packet, length_before - input.length);
+	}
+	flush_if_due(session);
+	pipeline->paused = true;
+	link_pause(session->link);
+}
+
+/* Setting up. */
+
+static void on_ready(struct session *session, const struct replica_result *result)
+{
+	struct pipeline *pipeline = session->state;
+	if (broke(session, result))
+		return;
+	if (pipeline->from_client)
+		op_reply(session, PB__STATUS__SUCCESS);
+	if (pipeline->op->stage == PB__WRITE_OP__STAGE__RECOVER_CLOSE) {
+		session_finish(session);
+		return;
+	}
+	pipeline->streaming = true;
+	resume_packets(session);
+}
+
+static void open_writer(struct session *session)
+{
+	struct gateway *gateway = session->gateway;
+	struct pipeline *pipeline = session->state;
+	const Pb__WriteOp *op = pipeline->op;
+	const Pb__PoolBlock *block = op->header->subject->block;
+	uint8_t attributes[CHUNKING_BYTES_MAX];
+	struct replica_write request = {.block = gateway_block(gateway, block->id,
+							       MAX(block->stamp, op->new_stamp),
+							       pipeline->nodes.text)};
+	/* The first barrier shows that every node is there. A new stamp counts once it is synced.
+	 */
+	barrier_call *barrier = replica_flush_async;
+	if (reopens(op)) {
+		request.reopen = true;
+		request.reopen_length = pipeline->length = op->acknowledged_length;
+		barrier = op->stage == PB__WRITE_OP__STAGE__RECOVER_CLOSE ? replica_commit_async
+									  : replica_sync_async;
+	} else {
+		request.attributes = attributes;
+		request.attributes_length = chunking_encode(op->chunking, attributes);
+	}
+	pipeline->writer = replica_writer_open_async(gateway->replica, &request, NULL, NULL);
+	if (!pipeline->writer)
+		abort();
+	session_await(session, barrier(pipeline->writer, session_resume, session), on_ready);
+}
+
+/* A reopen builds on the newest copy among the nodes, which this one shows to be new enough. */
+static void on_local_copy(struct session *session, const struct replica_result *result)
+{
+	if (!op_failed(session, result))
+		open_writer(session);
+}
+
+static void stop_pipeline(struct session *session)
+{
+	struct pipeline *pipeline = session->state;
+	if (pipeline->writer)
+		replica_writer_close(pipeline->writer);
+}
+
+static void release_pipeline(void *state)
+{
+	struct pipeline *pipeline = state;
+	while (pipeline->receipt_count)
+		drop_oldest_receipt(pipeline);
+}
+
+static const char *obstacle_to(const Pb__WriteOp *op)
+{
+	const Pb__PoolBlock *block = op->header->subject->block;
+	if (!protobuf_c_enum_descriptor_get_value(&pb__write_op__stage__descriptor, op->stage))
+		return "replicad-hdfs does not know that stage of a write";
+	if (!chunking_is_valid(op->chunking))
+		return "replicad-hdfs supports CRC32 and CRC32C over chunks of up to 1 MiB";
+	if (!block->stamp)
+		return "the block has no generation stamp";
+	if (block->length > REPLICA_BLOCK_MAX || op->acknowledged_length > REPLICA_BLOCK_MAX)
+		return "replicad-hdfs supports blocks of up to 4 GiB: lower dfs.blocksize";
+	if (reopens(op) && op->new_stamp <= block->stamp)
+		return "to append, a client must get a new generation stamp from the NameNode";
+	return NULL;
+}
+
+void write_start(struct session *session)
+{
+	static const struct activity writing = {take_packets, resume_packets, stop_pipeline,
+						release_pipeline};
+	struct gateway *gateway = session->gateway;
+	const Pb__WriteOp *op = session->request;
+	const char *obstacle = obstacle_to(op);
+	if (obstacle) {
+		op_refuse(session, PB__STATUS__UNSUPPORTED, NULL, obstacle);
+		return;
+	}
+	struct pipeline *pipeline = NEW(struct pipeline);
+	pipeline->op = op;
+	pipeline->from_client = *op->header->client && !is_transfer(op);
+	STAILQ_INIT(&pipeline->receipts);
+	session_begin(session, &writing, pipeline);
+
+	node_list_add(&pipeline->nodes, gateway->usage.node_name);
+	for (size_t i = 0; i < op->n_targets; i++) {
+		struct error error;
+		/* A DataNode's copy may pass a target by: the NameNode will order another. */
+		if (!gateway_add_node(gateway, &pipeline->nodes, op->targets[i]->id, &error) &&
+		    pipeline->from_client) {
+			op_refuse(session, PB__STATUS__ERROR, op->targets[i]->id, error.text);
+			return;
+		}
+	}
+	if (!reopens(op)) {
+		open_writer(session);
+		return;
+	}
+	struct replica_block local = gateway_local_block(gateway, op->header->subject->block);
+	session_await(session,
+		      replica_stat_async(gateway->replica, &local, session_resume, session),
+		      on_local_copy);
+}

@@ -1,0 +1,11 @@
+/* What the main() of each daemon needs. */
+#pragma once
+
+#include "base/error.h"
+
+/* Sets signals, limits and the allocator up for serving. */
+void process_prepare(void);
+
+/* These print to standard error, and return the exit status. `cause` may be NULL. */
+int process_complain(const struct error *error);
+int process_misuse(const char *cause);
