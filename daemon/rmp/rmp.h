@@ -80,7 +80,9 @@ void rmp_stream_close(struct rmp_stream *stream);
 size_t rmp_frame_room(const struct rmp_frame *frame);
 void rmp_frame_add(struct rmp_frame *frame, struct message message);
 
+/* For this node itself: the capacity of its own link. */
 struct rmp_path rmp_path(const struct rmp *rmp, node_id peer);
+const char *rmp_why_down(const struct rmp *rmp, node_id peer); /* as of the last attempt */
 struct counter_list rmp_counters(const struct rmp *rmp);
 /*
  * {"groups", "streams_out", "streams_in", "send_capacity_bytes_per_s",

@@ -1,0 +1,36 @@
+/* A link that streams share: its capacity, divided among them max-min fairly, by weight. */
+#pragma once
+
+#include <bsd/sys/queue.h>
+
+#include "rmp/capacity.h"
+
+#define LEAST_SHARE 16e3
+
+struct stream_claim {
+	TAILQ_ENTRY(stream_claim) link;
+	bool active;
+	uint64_t expires_ns;
+	double weight, reserved, demand;
+	uint64_t round_trip_ns;
+};
+
+struct bottleneck {
+	struct capacity capacity;
+	double ceiling; /* on top of the link's own limit; INFINITY if there is none */
+	TAILQ_HEAD(, stream_claim) claims;
+	size_t claim_count;
+
+	double rate, level; /* as last divided: in all, and for each unit of weight */
+	double reserved_part;
+	uint64_t divide_ns;
+};
+
+void bottleneck_init(struct bottleneck *bottleneck);
+/* The stream has just sent `burst_bytes`. Its claim lapses by itself if no more follows. */
+void bottleneck_claim(struct bottleneck *bottleneck, struct stream_claim *claim, double demand,
+		      size_t burst_bytes, uint64_t now_ns);
+void bottleneck_release(struct bottleneck *bottleneck, struct stream_claim *claim);
+/* Divides anew if it is time, and says whether it did. */
+bool bottleneck_divide(struct bottleneck *bottleneck, uint64_t now_ns);
+double bottleneck_share(const struct bottleneck *bottleneck, const struct stream_claim *claim);
