@@ -96,6 +96,7 @@ struct replica_write {
 	uint64_t expected_length; /* for placement and quotas, if known */
 	uint64_t deadline_ms;     /* from now; a write that cannot make it is refused at once */
 	uint64_t reservation;     /* the booking to spend */
+	uint32_t patience_ms;     /* how much longer than usual to wait for a silent replica */
 };
 
 struct replica_read {
