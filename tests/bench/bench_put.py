@@ -29,7 +29,7 @@ def measure(name: str, cluster: Cluster, command: Callable[[], object]) -> tuple
         seconds, cpu_s = time.monotonic() - began_s, children_cpu_s() - cpu_s
         runs.append((FILE_BYTES / seconds / 1e6, cpu_s / FILE_BYTES * 1e9,
                      (cluster.lab.sent_bytes() - sent_bytes) / FILE_BYTES))
-    rate, cpu, sent = map(statistics.median, zip(*runs))
+    rate, cpu, sent = (float(statistics.median(column)) for column in zip(*runs))
     print(f"{name:28} {rate:7.1f} MB/s  {sent:.3f} bytes sent per byte  "
           f"replicactl {cpu:.2f} CPU s/GB", flush=True)
     return rate, sent
