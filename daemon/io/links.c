@@ -1,5 +1,6 @@
 #include "io/links.h"
 
+#include <assert.h>
 #include <bsd/sys/queue.h>
 #include <string.h>
 #include <uthash.h>
@@ -363,6 +364,7 @@ static void remove_link(struct links *links, struct link *link)
 	close_lanes(link);
 	if (link->due)
 		LIST_REMOVE(link, due_link);
+	assert((link == links->by_id) == !link->hh.prev);
 	HASH_DEL(links->by_id, link);
 	event_free(link->retry);
 	free(link);

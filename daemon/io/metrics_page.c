@@ -8,7 +8,6 @@
 #include "cluster/members.h"
 #include "io/host_status.h"
 #include "replicate/clients.h"
-#include "replicate/replicate.h"
 #include "rmp/rmp.h"
 #include "store/store.h"
 
@@ -61,7 +60,7 @@ static void gauge(struct evbuffer *out, const char *name, const char *help, doub
 	SAMPLE(out, name, value, {0});
 }
 
-static void write_counters(struct evbuffer *out, const char *module, struct counter_list list)
+static void write_counters(void *out, const char *module, struct counter_list list)
 {
 	for (const struct counter *counter = list.counters; counter < list.counters + list.count;
 	     counter++) {
@@ -206,9 +205,5 @@ void metrics_page_write(const struct host *host, struct evbuffer *out)
 	write_peers(out, core);
 	write_cluster(out, core);
 	write_clients(out, core);
-	write_counters(out, "clients", clients_counters(core));
-	write_counters(out, "replicate", replicate_counters(core));
-	write_counters(out, "transport", rmp_counters(core->rmp));
-	write_counters(out, "store", store_counters(core->store));
-	write_counters(out, "cluster", cluster_counters(core));
+	node_visit_counters(core, write_counters, out);
 }

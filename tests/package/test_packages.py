@@ -107,7 +107,7 @@ def test_a_reload_applies_a_good_file_and_fails_on_a_bad_one(n1: Machine) -> Non
     n1("sed -i 's/^;max_clients.*/max_clients = many/' /etc/replicad/replicad.conf")
     assert n1("systemctl reload replicad", check=False).code != 0
     n1("sed -i 's/= many/= 77/' /etc/replicad/replicad.conf; systemctl reload replicad")
-    wait_for(lambda: n1("replicactl status --json").json["clients"]["max_clients"] == 77,
+    wait_for(lambda: int(n1("replicactl status --json").json["clients"]["max_clients"]) == 77,
              "the new limit")
     assert n1.service("MainPID") == pid
 

@@ -151,12 +151,12 @@ def test_a_reload_applies_without_dropping_a_write(cluster: Cluster) -> None:
 
 def test_a_bad_reload_keeps_all_the_old_settings(make_cluster: MakeCluster) -> None:
     node = make_cluster(1)[1]
-    good = {**node.settings["node"], "max_clients": 77}
-    for change, cause in [({"buffer": "lots"}, "buffer: 'lots' is not a size"),
-                          ({"socket": node.directory / "moved"}, "socket needs a restart"),
-                          ({"metrics": "192.0.2.1"}, "no interface of this host"),
-                          ({"data": [*good["data"], node.directory / "absent"]}, "absent")]:
-        node.settings["node"] = {**good, **change}
+    good: dict[str, Any] = {**node.settings["node"], "max_clients": 77}
+    for key, value, cause in [("buffer", "lots", "buffer: 'lots' is not a size"),
+                              ("socket", node.directory / "moved", "socket needs a restart"),
+                              ("metrics", "192.0.2.1", "no interface of this host"),
+                              ("data", [*good["data"], node.directory / "absent"], "absent")]:
+        node.settings["node"] = {**good, key: value}
         assert cause in reload(node) and cause in node.log()
         assert node.status()["clients"]["max_clients"] == 1024
     assert node.get(node.put(b"still here")) == b"still here"
