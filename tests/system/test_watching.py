@@ -109,5 +109,5 @@ def test_users_text_cannot_drive_the_terminal(make_cluster: MakeCluster) -> None
 
     assert node.json("stat", block)["attributes"] == attributes
     for command in [["stat", block], ["stats"], ["top", "--count", "1", "--interval", "10ms"]]:
-        for options in [[], ["--json"]]:
-            assert re.fullmatch("[ -~\n]+", node.ctl(*command, *options).text), command
+        for options in [command, [*command, "--json"]]:
+            assert re.fullmatch("[ -~\n]+", node.ctl(*options).text), options
