@@ -22,4 +22,5 @@ struct core {
 	struct replicate *replicate;
 	struct cluster *cluster;
 	struct clients *clients;
+	struct path_tests *path_tests;
 };

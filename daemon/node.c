@@ -6,6 +6,7 @@
 #include "cluster/cluster.h"
 #include "replicate/clients.h"
 #include "replicate/events.h"
+#include "replicate/path_test.h"
 #include "replicate/replicate.h"
 #include "replicate/rpc.h"
 #include "replicate/timer.h"
@@ -88,6 +89,7 @@ static void store_ready(void *context, const struct error *error)
 		core->replicate = replicate_new(core);
 		core->cluster = cluster_new(core);
 		core->share = share_new(core);
+		core->path_tests = path_tests_new(core);
 	}
 	host->ready(host, error);
 }
@@ -203,6 +205,7 @@ void node_free(struct core *core)
 		replicate_free_writes(core);
 		cluster_free(core);
 		share_free(core);
+		path_tests_free(core);
 		replicate_free(core);
 		rmp_free(core->rmp);
 	}

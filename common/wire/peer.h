@@ -14,6 +14,7 @@ enum peer_request {
 	PEER_DROP,
 	PEER_PULL,
 
+	PEER_TEST_PATH = 31,     /* wire/path_test.h */
 	PEER_CLUSTER_FIRST = 32, /* wire/cluster.h */
 	PEER_SHARE_FIRST = 64,   /* wire/share.h */
 	PEER_REQUEST_LIMIT = 96,
