@@ -207,6 +207,20 @@ void census_page_layout(struct codec *codec, void *fields)
 	}
 }
 
+void scrub_order_layout(struct codec *codec, void *fields)
+{
+	codec_bool(codec, fields);
+}
+
+void scrub_report_layout(struct codec *codec, void *fields)
+{
+	struct scrub_report *report = fields;
+	codec_bool(codec, &report->running);
+	codec_u64(codec, &report->checked_bytes);
+	codec_u64(codec, &report->total_bytes);
+	codec_u64(codec, &report->damaged_blocks);
+}
+
 void rebalance_order_layout(struct codec *codec, void *fields)
 {
 	struct rebalance_order *order = fields;

@@ -15,8 +15,8 @@ enum cluster_request {
 	CLUSTER_SHED,                        /* order -> nothing */
 	CLUSTER_VERIFY,                      /* order -> nothing */
 	CLUSTER_CENSUS,                      /* census_request -> census_page */
-	CLUSTER_SCRUB,                       /* nothing -> nothing */
-	CLUSTER_REBALANCE,                   /* rebalance_order -> nothing */
+	CLUSTER_SCRUB,                       /* whether to start -> scrub_report */
+	CLUSTER_REBALANCE,                   /* rebalance_order; a notice */
 };
 
 enum { ROSTER_MAX = 1024, CHANGES_PAGE_MAX = 1024, ROLL_CALL_MAX = 256 };
@@ -147,6 +147,11 @@ struct census_page {
 	struct census_entry entries[ROLL_CALL_MAX];
 };
 
+struct scrub_report {
+	bool running;
+	uint64_t checked_bytes, total_bytes, damaged_blocks;
+};
+
 struct rebalance_order {
 	uint8_t threshold_percent; /* 0: stop */
 };
@@ -154,6 +159,7 @@ struct rebalance_order {
 codec_layout gossip_layout, duty_record_layout, roster_layout, roster_entry_layout,
 	member_note_layout, identity_note_layout, cursor_note_layout, changes_request_layout,
 	change_layout, changes_page_layout, roll_call_request_layout, roll_call_reply_layout,
-	order_layout, census_request_layout, census_page_layout, rebalance_order_layout;
+	order_layout, census_request_layout, census_page_layout, scrub_order_layout,
+	scrub_report_layout, rebalance_order_layout;
 
 uint32_t node_set_digest(const struct node_set *set); /* the same in any order */

@@ -2,7 +2,9 @@
 #include "cluster/cluster.h"
 
 #include "base/memory.h"
+#include "cluster/admin.h"
 #include "cluster/catch_up.h"
+#include "cluster/census.h"
 #include "cluster/chores.h"
 #include "cluster/collector.h"
 #include "cluster/healer.h"
@@ -27,6 +29,8 @@ struct cluster *cluster_new(struct core *core)
 	rebalance_start(core);
 	catch_up_start(core);
 	collector_start(core);
+	census_start(core);
+	cluster_admin_start(core);
 	members_start(core);
 	return cluster;
 }
@@ -40,6 +44,8 @@ void cluster_free(struct core *core)
 {
 	FOR_EACH_PEER (peer, core)
 		roster_stop(peer);
+	cluster_admin_free(core);
+	census_free(core);
 	collector_free(core);
 	catch_up_free(core);
 	rebalance_free(core);

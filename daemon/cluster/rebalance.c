@@ -7,6 +7,8 @@
 #include "cluster/healer.h"
 #include "store/store.h"
 
+/* By then every node has heard which others give. */
+#define START_AFTER_NS (300 * MILLISECOND)
 #define PAUSE_NS (20 * MILLISECOND)
 /* Little is queued at a time, so that a rebalance stops soon when it is told to. */
 #define QUEUED_BYTES (128 * MIB)
@@ -169,8 +171,6 @@ static void share_out(struct rebalance *rebalance, const double *excess)
 
 static void serve_rebalance(struct core *core, const struct rpc_caller *caller, struct message body)
 {
-	/* By then every node has heard who else gives. */
-	const uint64_t start_after_ns = 300 * MILLISECOND;
 	struct rebalance *rebalance = core->cluster->rebalance;
 	struct rebalance_order order;
 	if (!rpc_decode(core, caller, rebalance_order_layout, body, &order))
@@ -184,8 +184,16 @@ static void serve_rebalance(struct core *core, const struct rpc_caller *caller, 
 		free(excess);
 	}
 	if (rebalance->bytes > 0)
-		timer_start(core, &rebalance->timer, start_after_ns, step);
-	rpc_reply(core, caller, NULL, NULL);
+		timer_start(core, &rebalance->timer, START_AFTER_NS, step);
+}
+
+void rebalance_order_all(struct core *core, unsigned threshold_percent)
+{
+	struct rebalance_order order = {threshold_percent};
+	FOR_EACH_PEER (peer, core)
+		if (peer->member.alive)
+			rpc_notify(core, peer->member.id, REQUEST(CLUSTER_REBALANCE),
+				   rebalance_order_layout, &order);
 }
 
 uint64_t rebalance_unqueued_bytes(const struct core *core)

@@ -79,6 +79,8 @@ struct cluster {
 	struct rebalance *rebalance;
 	struct chores *chores;
 	struct throttle *throttle;
+	struct census *census;
+	struct relays *relays;
 };
 
 #define COUNT(core, name) ((core)->cluster->counters.name.value++)

@@ -52,14 +52,11 @@ bool throttle_sees_clients(struct core *core)
 static double allowed_bytes_per_s(const struct core *core)
 {
 	bool busy = false;
-	uint64_t capacity = 0;
+	uint64_t capacity = rmp_path(core->rmp, core->settings->self).capacity_bytes_per_s;
 	FOR_EACH_PEER (peer, core) {
 		if (!peer->member.alive)
 			continue;
 		busy |= peer->gossip.busy;
-		if (!peer_is_self(peer))
-			capacity = MAX(capacity,
-				       rmp_path(core->rmp, peer->member.id).capacity_bytes_per_s);
 	}
 	return busy ? HEALING_SHARE * (capacity ? (double)capacity : ASSUMED_BYTES_PER_S) : 0;
 }
