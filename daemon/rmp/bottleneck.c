@@ -3,13 +3,15 @@
 #include <math.h>
 
 #define NEARLY 0.95
+#define OWN_TCP_MEMORY_NS (30 * MILLISECOND)
 #define DIVIDE_NS (2 * MILLISECOND)
 #define CLAIM_NS (20 * MILLISECOND)
 
-void bottleneck_init(struct bottleneck *bottleneck)
+void bottleneck_init(struct bottleneck *bottleneck, double growth)
 {
-	*bottleneck = (struct bottleneck){.ceiling = INFINITY};
-	capacity_init(&bottleneck->capacity);
+	*bottleneck =
+		(struct bottleneck){.ceiling = INFINITY, .own_tcp.memory_ns = OWN_TCP_MEMORY_NS};
+	capacity_init(&bottleneck->capacity, growth);
 	TAILQ_INIT(&bottleneck->claims);
 	bottleneck_divide(bottleneck, 0);
 }
@@ -37,6 +39,12 @@ void bottleneck_release(struct bottleneck *bottleneck, struct stream_claim *clai
 	bottleneck->claim_count--;
 	bottleneck->divide_ns = 0;
 	claim->active = false;
+}
+
+void bottleneck_note_other(struct bottleneck *bottleneck, uint64_t rate, uint64_t now_ns)
+{
+	bottleneck->capacity.other_rate =
+		rate ? fmax((double)rate - fading_rate_at(&bottleneck->own_tcp, now_ns), 0) : 0;
 }
 
 /* What a stream wants beyond its reservation, for each unit of its weight. */

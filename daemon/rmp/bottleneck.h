@@ -4,6 +4,7 @@
 #include <bsd/sys/queue.h>
 
 #include "rmp/capacity.h"
+#include "rmp/meter.h"
 
 #define LEAST_SHARE 16e3
 
@@ -20,17 +21,20 @@ struct bottleneck {
 	double ceiling; /* on top of the link's own limit; INFINITY if there is none */
 	TAILQ_HEAD(, stream_claim) claims;
 	size_t claim_count;
+	struct fading_rate own_tcp; /* what the streams themselves put on the link by TCP */
 
 	double rate, level; /* as last divided: in all, and for each unit of weight */
 	double reserved_part;
 	uint64_t divide_ns;
 };
 
-void bottleneck_init(struct bottleneck *bottleneck);
+void bottleneck_init(struct bottleneck *bottleneck, double growth);
 /* The stream has just sent `burst_bytes`. Its claim lapses by itself if no more follows. */
 void bottleneck_claim(struct bottleneck *bottleneck, struct stream_claim *claim, double demand,
 		      size_t burst_bytes, uint64_t now_ns);
 void bottleneck_release(struct bottleneck *bottleneck, struct stream_claim *claim);
+/* `rate` is all that crosses the link besides the datagrams. */
+void bottleneck_note_other(struct bottleneck *bottleneck, uint64_t rate, uint64_t now_ns);
 /* Divides anew if it is time, and says whether it did. */
 bool bottleneck_divide(struct bottleneck *bottleneck, uint64_t now_ns);
 double bottleneck_share(const struct bottleneck *bottleneck, const struct stream_claim *claim);

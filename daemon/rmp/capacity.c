@@ -8,7 +8,7 @@
 
 #define FIRST_RATE 8e6
 #define LEAST_RATE 250e3
-#define GROWTH_MAX 1.25    /* per interval */
+
 #define USED_TO_GROW 0.7   /* a rate that is not being used proves nothing */
 #define CONTESTED_PART .45 /* of a link that other traffic would fill */
 #define RANDOM_LOSS 0.04   /* the slope of the loss test; it lets 2% through */
@@ -25,9 +25,10 @@
 
 enum { QUEUE_SAMPLES = 3, OVERFLOW_DATAGRAMS = 3 };
 
-void capacity_init(struct capacity *capacity)
+void capacity_init(struct capacity *capacity, double growth)
 {
-	*capacity = (struct capacity){.rate = FIRST_RATE, .best_rate = FIRST_RATE};
+	*capacity =
+		(struct capacity){.rate = FIRST_RATE, .growth = growth, .best_rate = FIRST_RATE};
 }
 
 static double rate_of(struct tally tally, uint64_t now_ns)
@@ -59,16 +60,10 @@ static void record(struct capacity *capacity, double measure)
 	capacity->probed_ns = 0;
 }
 
-static void start_over(struct capacity *capacity, double measure)
-{
-	capacity->measure_count = 0;
-	record(capacity, measure);
-}
-
 /* Just under the capacity, so that the queue empties; then ever faster above it. */
 static double probing_rate(const struct capacity *capacity)
 {
-	double age = (double)capacity->probed_ns / PROBE_NS / (1 + capacity->gentleness);
+	double age = (double)capacity->probed_ns / PROBE_NS / (capacity->gentleness ? 3 : 1);
 	return capacity->known * (capacity->gentleness ? 0.97 : 0.98) * exp(0.02 * age * age * age);
 }
 
@@ -79,9 +74,14 @@ static void yield_to(struct capacity *capacity, double rate)
 	capacity->rate = fmax(fmax(rate, ours), LEAST_RATE);
 }
 
+static bool is_draining(const struct capacity *capacity)
+{
+	return capacity->queue.since_ns && capacity->queue.best_rate > 0;
+}
+
 static void end_queue(struct capacity *capacity)
 {
-	if (capacity->queue.since_ns && capacity->queue.best_rate > 0)
+	if (is_draining(capacity))
 		yield_to(capacity, probing_rate(capacity));
 	capacity->queue.since_ns = 0;
 }
@@ -97,7 +97,8 @@ static void drain_queue(struct capacity *capacity, double output)
 {
 	if (queue_is_false(capacity, output)) {
 		capacity->baseline_epoch++;
-		start_over(capacity, capacity->queue.best_rate);
+		capacity->measure_count = 0;
+		record(capacity, capacity->queue.best_rate);
 		end_queue(capacity);
 		return;
 	}
@@ -133,7 +134,7 @@ static void watch_queue(struct capacity *capacity, uint64_t at_ns, size_t bytes,
 		return;
 	}
 	capacity->queue.least_ns = MIN(capacity->queue.least_ns, queue_ns);
-	uint64_t span_ns = capacity->queue.best_rate > 0 ? interval_ns(capacity) : INTERVAL_NS / 2;
+	uint64_t span_ns = is_draining(capacity) ? interval_ns(capacity) : INTERVAL_NS / 2;
 	if (++capacity->queue.samples < QUEUE_SAMPLES ||
 	    at_ns < capacity->queue.output.since_ns + span_ns)
 		return;
@@ -151,13 +152,13 @@ static void end_interval(struct capacity *capacity)
 		capacity->gentleness--;
 		capacity->loss.overflow_ns = capacity->now_ns;
 	}
-	if (!capacity->pressed || capacity->queue.since_ns ||
+	if (!capacity->pressed || is_draining(capacity) ||
 	    capacity->recent_rate < USED_TO_GROW * capacity->rate)
 		return;
 	capacity->probed_ns += span_ns;
 	capacity->best_rate =
 		fmax(capacity->best_rate, fmin(capacity->recent_rate, capacity->rate));
-	double most = capacity->rate * GROWTH_MAX;
+	double most = capacity->rate * capacity->growth;
 	capacity->rate = capacity->known > 0
 				 ? fmin(most, fmax(capacity->rate, probing_rate(capacity)))
 				 : most;
@@ -175,7 +176,7 @@ void capacity_observe(struct capacity *capacity, uint64_t at_ns, size_t bytes, u
 	}
 	capacity->interval.bytes += (double)bytes;
 	capacity->queue.output.bytes += (double)bytes;
-	capacity->loss.arrived.bytes += (double)bytes;
+
 	capacity->loss.excess_bytes =
 		fmax(0, capacity->loss.excess_bytes - RANDOM_LOSS * (double)bytes);
 	if (queue_ns != QUEUE_UNKNOWN)
@@ -194,10 +195,10 @@ static void be_gentler(struct capacity *capacity)
 /* Too much for chance: the buffer is too shallow to show a queue, or the cable is bad. */
 static void cut_for_loss(struct capacity *capacity)
 {
-	double arrived = rate_of(capacity->loss.arrived, capacity->now_ns);
+	double arrived = capacity->recent_rate;
 	double rate = fmin(fmax(arrived, capacity->rate / 2), capacity->rate);
 	be_gentler(capacity);
-	start_over(capacity, fmax(rate, capacity->best_rate / 4));
+	record(capacity, fmax(rate, capacity->best_rate / 4));
 	capacity->rate = fmin(capacity->rate, probing_rate(capacity));
 }
 
@@ -207,8 +208,7 @@ void capacity_lose(struct capacity *capacity, size_t datagrams, size_t bytes)
 		return;
 	double *mean = &capacity->loss.mean_run_bytes;
 	*mean = *mean > 0 ? *mean + ((double)bytes - *mean) / 16 : (double)bytes;
-	if (capacity->loss.excess_bytes <= 0)
-		capacity->loss.arrived = (struct tally){capacity->now_ns, 0};
+
 	capacity->loss.excess_bytes += (double)bytes;
 	if (capacity->loss.excess_bytes > LOSS_RUNS * *mean) {
 		capacity->loss.excess_bytes = 0;

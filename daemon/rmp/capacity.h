@@ -22,6 +22,7 @@ struct tally {
 struct capacity {
 	double rate;         /* what may be shared out now */
 	double known;        /* the median of the last measures; 0 before the first */
+	double growth;       /* the most that `rate` is multiplied by in one interval */
 	unsigned gentleness; /* raised by overflows */
 	uint64_t measured_ns;
 	unsigned baseline_epoch; /* rises when the queue that is seen cannot be real */
@@ -47,12 +48,12 @@ struct capacity {
 
 	struct {
 		double excess_bytes, mean_run_bytes;
-		struct tally arrived;
+
 		uint64_t overflow_ns, calm_ns;
 	} loss;
 };
 
-void capacity_init(struct capacity *capacity);
+void capacity_init(struct capacity *capacity, double growth);
 /* A burst left the link's queue at `at_ns`, having spent `queue_ns` in it. */
 void capacity_observe(struct capacity *capacity, uint64_t at_ns, size_t bytes, uint64_t queue_ns);
 /* Consecutive datagrams never came, though a later one did. */

@@ -8,8 +8,8 @@ struct rmp_path rmp_path(const struct rmp *rmp, node_id id)
 {
 	if (id == rmp->settings->self) {
 		/* Links are symmetric, and either direction may be the one that was measured. */
-		uint64_t link =
-			(uint64_t)fmax(rmp->uplink.capacity.known, rmp->downlink.capacity.known);
+		uint64_t link = (uint64_t)(PAYLOAD_PART * fmax(rmp->uplink.capacity.known,
+							       rmp->downlink.capacity.known));
 		return (struct rmp_path){true, rmp->now_ns, 0, link, link};
 	}
 	const struct rmp_peer *peer = session_find(rmp, id);
@@ -89,7 +89,7 @@ json_t *rmp_describe(const struct rmp *rmp)
 		"groups", (json_int_t)groups_count(rmp),
 		"streams_out", streams,
 		"streams_in", (json_int_t)HASH_COUNT(rmp->inbounds),
-		"send_capacity_bytes_per_s", (json_int_t)rmp->uplink.capacity.known,
+		"send_capacity_bytes_per_s", (json_int_t)(PAYLOAD_PART * rmp->uplink.capacity.known),
 		"receive_capacity_bytes_per_s", (json_int_t)intake_capacity(rmp),
 		"peers", peers);
 	/* clang-format on */

@@ -6,6 +6,7 @@
 #define REPORT_GAP_NS (4 * MILLISECOND)
 #define DISK_SPAN_NS (100 * MILLISECOND)
 #define DISK_REMEMBERED_NS (60 * SECOND)
+#define DOWNLINK_GROWTH 1.2
 #define DISK_BUSY_FILL 0.5
 #define DISK_TARGET_FILL 0.8
 
@@ -13,7 +14,7 @@ enum { LEAST_REPORT_BYTES = 16 * 1024 };
 
 void intake_init(struct rmp *rmp)
 {
-	bottleneck_init(&rmp->downlink);
+	bottleneck_init(&rmp->downlink, DOWNLINK_GROWTH);
 	rmp->disk.arrived.memory_ns = rmp->disk.delivered.memory_ns = DISK_SPAN_NS;
 }
 
@@ -41,6 +42,7 @@ void intake_tcp(struct rmp *rmp, struct inbound *inbound, size_t bytes, bool who
 	struct capacity *capacity = &rmp->downlink.capacity;
 	uint64_t at_ns = whole_frame ? rmp->net->facts(rmp->net).clock_ns : capacity->now_ns;
 	capacity_observe(capacity, at_ns, bytes, QUEUE_UNKNOWN);
+	fading_rate_add(&rmp->downlink.own_tcp, bytes, rmp->now_ns);
 	if (!whole_frame)
 		return;
 	/* No header says what it wants, so it is taken to want more than it gets. */
@@ -95,8 +97,7 @@ static double disk_ceiling(struct rmp *rmp)
 
 uint64_t intake_capacity(const struct rmp *rmp)
 {
-	const struct capacity *link = &rmp->downlink.capacity;
-	double rate = link->known;
+	double rate = PAYLOAD_PART * rmp->downlink.capacity.known;
 	if (rmp->disk.rate > 0 && rmp->now_ns < rmp->disk.limited_ns + DISK_REMEMBERED_NS)
 		rate = rate > 0 ? fmin(rate, rmp->disk.rate) : rmp->disk.rate;
 	return (uint64_t)rate;
@@ -142,7 +143,7 @@ void intake_poll(struct rmp *rmp)
 {
 	struct bottleneck *downlink = &rmp->downlink;
 	struct net_facts facts = rmp->net->facts(rmp->net);
-	downlink->capacity.other_rate = (double)facts.other_in_bytes_per_s;
+	bottleneck_note_other(downlink, facts.other_in_bytes_per_s, rmp->now_ns);
 	if (rmp->now_ns >= downlink->divide_ns)
 		downlink->ceiling = disk_ceiling(rmp);
 	bool divided = bottleneck_divide(downlink, rmp->now_ns);

@@ -86,6 +86,7 @@ void rmp_stream_set_claim(struct rmp_stream *stream, double weight, uint64_t res
 {
 	uint64_t millionths = (uint64_t)fmin(fmax(weight * MILLION, 1), 1e18);
 	weight = (double)millionths / MILLION;
+	reserved_bytes_per_s = (uint64_t)fmin((double)reserved_bytes_per_s / PAYLOAD_PART, 1e18);
 	if (weight == stream->claim.weight &&
 	    (double)reserved_bytes_per_s == stream->claim.reserved)
 		return;

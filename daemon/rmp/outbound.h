@@ -17,6 +17,7 @@ struct stream_receiver {
 	struct {
 		uint64_t since_ns;
 		size_t frames, sent, repaired, damaged;
+		bool follows_failure;
 	} trial;
 };
 

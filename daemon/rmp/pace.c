@@ -7,6 +7,7 @@
 #define REPORT_STALE_NS (50 * MILLISECOND)
 #define HELD_NS (10 * MILLISECOND)
 #define COMPRESS_HELD_NS (5 * MILLISECOND)
+#define PEAK_WAIT_NS (4 * MILLISECOND)
 #define ANNOUNCE_NS MILLISECOND
 #define ANNOUNCE_GAP_MAX_NS (50 * MILLISECOND)
 
@@ -156,6 +157,14 @@ static double demand_of(const struct rmp_stream *stream, double unheld)
 	return fmin(fading_rate_at(&stream->usage, stream->rmp->now_ns), unheld);
 }
 
+/* The wait of the burst at hand is not known yet, so it is taken to be the worst of late. */
+static uint64_t peak_wait_ns(struct rmp *rmp, uint64_t wait_ns)
+{
+	if (wait_ns >= rmp->peak_wait.wait_ns || rmp->now_ns > rmp->peak_wait.at_ns + PEAK_WAIT_NS)
+		rmp->peak_wait = (typeof(rmp->peak_wait)){wait_ns, rmp->now_ns};
+	return rmp->peak_wait.wait_ns;
+}
+
 void pace_multicast(struct rmp_stream *stream, struct data_header header, uint64_t frame,
 		    struct slice data, size_t stride)
 {
@@ -163,7 +172,8 @@ void pace_multicast(struct rmp_stream *stream, struct data_header header, uint64
 	struct net_facts facts = rmp->net->facts(rmp->net);
 	header.stream = stream->id;
 	header.frame = (uint32_t)frame;
-	header.wait = (uint8_t)MIN(facts.send_wait_ns / (DATA_WAIT_UNIT_US * MICROSECOND),
+	header.wait = (uint8_t)MIN(peak_wait_ns(rmp, facts.send_wait_ns) /
+					   (DATA_WAIT_UNIT_US * MICROSECOND),
 				   DATA_WAIT_UNKNOWN);
 	header.sent_us = (uint32_t)(facts.clock_ns / MICROSECOND);
 	header.check = seal_check(&stream->seal, &header, frame);
@@ -189,7 +199,7 @@ static void load_uplink(struct rmp_stream *stream, const struct limits *limits, 
 {
 	struct rmp *rmp = stream->rmp;
 	struct net_facts facts = rmp->net->facts(rmp->net);
-	rmp->uplink.capacity.other_rate = (double)facts.other_out_bytes_per_s;
+	bottleneck_note_other(&rmp->uplink, facts.other_out_bytes_per_s, rmp->now_ns);
 	capacity_observe(&rmp->uplink.capacity, facts.clock_ns + facts.send_wait_ns, wire_bytes,
 			 facts.send_wait_ns);
 	stream->claim.round_trip_ns = 0; /* its queue is seen at once */

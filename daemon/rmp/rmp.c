@@ -8,6 +8,7 @@
 #include "rmp/session.h"
 
 #define RATE_MEMORY_NS (500 * MILLISECOND)
+#define UPLINK_GROWTH 1.4 /* bolder than a receiver, since the host's own queue is deep */
 
 struct rmp *rmp_new(const struct settings *settings, struct net *net, struct log *log,
 		    const struct rmp_events *events, void *context, uint64_t now_ns)
@@ -20,7 +21,7 @@ struct rmp *rmp_new(const struct settings *settings, struct net *net, struct log
 			    .now_ns = now_ns,
 			    .counters = {RMP_COUNTERS(COUNTER_VALUE)}};
 	TAILQ_INIT(&rmp->streams);
-	bottleneck_init(&rmp->uplink);
+	bottleneck_init(&rmp->uplink, UPLINK_GROWTH);
 	intake_init(rmp);
 	rmp_reconfigure(rmp, settings);
 	return rmp;

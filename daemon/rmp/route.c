@@ -71,8 +71,12 @@ static void judge_trial(struct rmp_stream *stream, struct stream_receiver *recei
 	if (receiver->route != ROUTE_MULTICAST || receiver->trial.frames < TRIAL_FRAMES ||
 	    rmp->now_ns < receiver->trial.since_ns + TRIAL_NS)
 		return;
-	if (2 * (receiver->trial.repaired + receiver->trial.damaged) <= receiver->trial.sent) {
+	/* One bad trial may be an overflow, which the pace has cured by the next. */
+	bool failed =
+		2 * (receiver->trial.repaired + receiver->trial.damaged) > receiver->trial.sent;
+	if (!failed || !receiver->trial.follows_failure) {
 		start_trial(stream, receiver);
+		receiver->trial.follows_failure = failed;
 		return;
 	}
 	bool damaging = receiver->trial.damaged > receiver->trial.repaired;
@@ -105,6 +109,7 @@ static void count_repair(struct rmp_stream *stream, struct stream_receiver *rece
 			 size_t datagrams, size_t bytes)
 {
 	stream->allowance_bytes -= (double)bytes;
+	fading_rate_add(&stream->rmp->uplink.own_tcp, bytes, stream->rmp->now_ns);
 	receiver->peer->repair_bytes += bytes;
 	stream->rmp->counters.repair_bytes.value += bytes;
 	stream->rmp->counters.datagrams_repaired.value += datagrams;

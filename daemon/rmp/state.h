@@ -12,6 +12,9 @@
 /* Just short of a new key and of the wrap of a header's 32 bits, so both are everyday events. */
 #define FIRST_FRAME ((UINT64_C(1) << 32) - 8)
 
+/* The part of the bytes on the wire that is the blocks' own, at an MTU of 1500. */
+#define PAYLOAD_PART 0.945
+
 enum {
 	IP_AND_UDP_BYTES = 28,
 	WIRE_OVERHEAD_BYTES = IP_AND_UDP_BYTES + 14,
@@ -112,6 +115,9 @@ struct rmp {
 
 	TAILQ_HEAD(, rmp_stream) streams;
 	struct bottleneck uplink;
+	struct {
+		uint64_t wait_ns, at_ns;
+	} peak_wait;
 	size_t retained_bytes;
 	struct slice frame_buffer, packing_buffer;
 
