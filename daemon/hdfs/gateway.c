@@ -15,6 +15,19 @@
 /* Only a backstop: clients and NameNodes give up sooner, but a copy shows no progress. */
 enum { REPLICA_TIMEOUT_MS = 10 * 60 * 1000 };
 
+/* A client never takes back a node that it was told had failed, and itself waits for 60 s. */
+enum { PATIENCE_MS = 30 * 1000 };
+
+struct replica_writer *gateway_open_writer(struct gateway *gateway, struct replica_write request)
+{
+	request.patience_ms = PATIENCE_MS;
+	struct replica_writer *writer =
+		replica_writer_open_async(gateway->replica, &request, NULL, NULL);
+	if (!writer)
+		abort();
+	return writer;
+}
+
 replica_call must_call(replica_call call)
 {
 	if (!call)

@@ -83,6 +83,9 @@ bool gateway_serves(const struct gateway *gateway, const Pb__PoolBlock *block, s
 bool gateway_add_node(const struct gateway *gateway, struct node_list *list, const Pb__NodeId *node,
 		      struct error *error);
 
+/* Calls on the writer need not wait for the open, and report its failure. */
+struct replica_writer *gateway_open_writer(struct gateway *gateway, struct replica_write request);
+
 /* libreplica refuses to start a call only when memory has run out, which aborts here. */
 replica_call must_call(replica_call call);
 

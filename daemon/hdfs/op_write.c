@@ -309,9 +309,7 @@ static void open_writer(struct session *session)
 		request.attributes = attributes;
 		request.attributes_length = chunking_encode(op->chunking, attributes);
 	}
-	pipeline->writer = replica_writer_open_async(gateway->replica, &request, NULL, NULL);
-	if (!pipeline->writer)
-		abort();
+	pipeline->writer = gateway_open_writer(gateway, request);
 	session_await(session, barrier(pipeline->writer, session_resume, session), on_ready);
 }
 

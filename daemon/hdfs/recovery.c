@@ -15,9 +15,9 @@ struct recovery {
 	const Pb__PoolBlock *block;
 	struct node_list listed;    /* in the order of the NameNode's list */
 	struct node_list answering; /* those that take part */
+	struct replica_writer *writer;
 
 	/* To truncate a block that a snapshot still needs, its start is copied to a new one. */
-	struct replica_writer *writer;
 	struct slice buffer;
 	uint64_t copied_bytes;
 };
@@ -136,9 +136,7 @@ static void begin_copy(struct recovery *recovery, const struct replica_result *o
 		.attributes = original->attributes,
 		.attributes_length = original->attributes_length};
 	recovery->buffer = slice_new(COPY_STEP_BYTES);
-	recovery->writer = replica_writer_open_async(gateway->replica, &request, NULL, NULL);
-	if (!recovery->writer)
-		abort();
+	recovery->writer = gateway_open_writer(gateway, request);
 	copy_next(recovery);
 }
 
@@ -155,12 +153,13 @@ static void seal(struct recovery *recovery, const struct replica_result *found)
 		begin_copy(recovery, found);
 		return;
 	}
-	struct replica_block block =
-		gateway_block(recovery->gateway, recovery->block->id, recovery->order->new_stamp,
-			      recovery->answering.text);
-	must_call(replica_truncate_async(recovery->gateway->replica, &block,
-					 truncated ? truncated->length : REPLICA_END, on_sealed,
-					 recovery));
+	struct replica_write request = {
+		.block = gateway_block(recovery->gateway, recovery->block->id,
+				       recovery->order->new_stamp, recovery->answering.text),
+		.reopen = true,
+		.reopen_length = truncated ? truncated->length : REPLICA_END};
+	recovery->writer = gateway_open_writer(recovery->gateway, request);
+	must_call(replica_commit_async(recovery->writer, on_sealed, recovery));
 }
 
 static void on_surveyed(void *context, const struct replica_result *result)

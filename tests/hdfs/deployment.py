@@ -144,7 +144,7 @@ class Deployment:
         assert self.cat(path) == data
 
     def wait_until_closed(self, path: str) -> None:
-        wait_for(lambda: self.client("isFileClosed", path), f"{path} to be closed")
+        wait_for(lambda: bool(self.client("isFileClosed", path)), f"{path} to be closed")
 
     def wait_until_writable(self) -> None:
         def writable() -> bool:

@@ -100,8 +100,9 @@ class Hadoop:
             (self.configuration / "webapps" / page).mkdir(parents=True)
         (self.configuration / "log4j.properties").write_text(LOGGING)
         self.address = f"{lab.address(1)}:{NAMENODE_PORT}"
-        everything = {"fs.defaultFS": f"hdfs://{self.address}", "hadoop.tmp.dir": "${home}",
-                      **PROPERTIES, **(properties or {})}
+        everything: Properties = {
+            "fs.defaultFS": f"hdfs://{self.address}", "hadoop.tmp.dir": "${home}",
+            **PROPERTIES, **(properties or {})}
         site = "".join(f"<property><name>{name}</name><value>{escape(str(value))}</value>"
                        "</property>\n" for name, value in everything.items())
         for name in ("core-site.xml", "hdfs-site.xml"):
@@ -151,7 +152,8 @@ class Hadoop:
         return client
 
     def log_tails(self) -> str:
-        logs = [*self.namenodes.values(), *self.datanodes.values(), Daemon("client", self.client_log)]
+        client = Daemon("client", self.client_log)
+        logs = [*self.namenodes.values(), *self.datanodes.values(), client]
         return "\n".join(log.log_tail() for log in logs)
 
     def wait_for_datanodes(self, client: Client, count: int) -> None:

@@ -68,7 +68,7 @@ def test_a_killed_writers_flushed_bytes_are_recovered(hdfs: Deployment) -> None:
         hdfs.write(path, unflushed, writer)
     writer.kill()
 
-    for path, victims in (("/file", []), ("/degraded", [2])):
+    for path, victims in {"/file": [], "/degraded": [2]}.items():
         for victim in victims:
             hdfs.kill(victim)
             wait_for(lambda: len(hdfs.client("nodes")) == 3, "the NameNode to miss the node")
@@ -140,7 +140,8 @@ def test_decommissioning_moves_every_block_off_a_node(hdfs: Deployment) -> None:
     address = hdfs.cluster[1].address
     try:
         hdfs.exclude(address)
-        wait_for(lambda: hdfs.client("nodes")[address]["state"] == "DECOMMISSIONED", "the move")
+        wait_for(lambda: str(hdfs.client("nodes")[address]["state"]) == "DECOMMISSIONED",
+                 "the blocks to move")
         hdfs.kill(1)
         hdfs.expect_copies("/three", data, avoiding=[1])
         hdfs.expect_copies("/one", only, 1, avoiding=[1])
@@ -151,7 +152,8 @@ def test_decommissioning_moves_every_block_off_a_node(hdfs: Deployment) -> None:
 def test_the_balancer_spreads_a_full_nodes_blocks(hdfs: Deployment) -> None:
     data = hdfs.put("/file", content(32 * BLOCK), "-Ddfs.replication=1")
     assert hdfs.holders("/file") == [{1}] * 32
-    wait_for(lambda: hdfs.client("nodes")[hdfs.cluster[1].address]["used"] >= len(data), "a beat")
+    address = hdfs.cluster[1].address
+    wait_for(lambda: int(hdfs.client("nodes")[address]["used"]) >= len(data), "a heartbeat")
     hdfs.client.hdfs("balancer", "-threshold", 5)
     hdfs.expect_copies("/file", data, 1)
     assert hdfs.holders("/file").count({1}) <= 24

@@ -195,13 +195,6 @@ BLOCK_CALL(delete)
 BLOCK_CALL(copy)
 BLOCK_CALL(drop)
 
-replica_call replica_truncate_async(struct replica *replica, const struct replica_block *block,
-				    uint64_t length, replica_done *done, void *context)
-{
-	add_call(replica, "truncate", block, done, context)->length = length;
-	return replica->call_count;
-}
-
 replica_call replica_read_async(struct replica *replica, const struct replica_read *request,
 				void *buffer, replica_done *done, void *context)
 {
