@@ -27,7 +27,7 @@ struct link {
 	size_t start, end;   /* of the input within it */
 	size_t buffer_bytes; /* for the next one; grows while reads fill the room that they have */
 	struct evbuffer *output;
-	bool stirred, blocked, finishing;
+	bool stirred, blocked, resumed, finishing;
 };
 
 struct slice link_input(const struct link *link)
@@ -60,6 +60,12 @@ static void make_room(struct link *link)
 static void on_readable(int fd, short what UNUSED, void *context)
 {
 	struct link *link = context;
+	/* What came before a pause is offered first, or the peer's close would overtake it. */
+	if (link->resumed && !link->finishing) {
+		link->resumed = false;
+		link->events->input(link->context);
+		return;
+	}
 	if (link->finishing)
 		link->start = link->end;
 	make_room(link);
@@ -157,6 +163,7 @@ void link_pause(struct link *link)
 
 void link_resume(struct link *link)
 {
+	link->resumed = true;
 	event_add(link->readable, NULL);
 	event_active(link->readable, EV_READ, 0);
 }

@@ -8,18 +8,18 @@ enum { SASL_STATUS_ERROR = 2 };
 
 struct op {
 	enum op_code code;
-	const ProtobufCMessageDescriptor *type;
 	Pb__Access access;
+	const ProtobufCMessageDescriptor *type;
 	void (*start)(struct session *session);
 };
 
 static const struct op ops[] = {
-	{OP_WRITE, &pb__write_op__descriptor, PB__ACCESS__WRITE, write_start},
-	{OP_READ, &pb__read_op__descriptor, PB__ACCESS__READ, read_start},
-	{OP_COPY, &pb__copy_op__descriptor, PB__ACCESS__COPY, copy_start},
-	{OP_DIGEST, &pb__digest_op__descriptor, PB__ACCESS__READ, digest_start},
-	{OP_TRANSFER, &pb__transfer_op__descriptor, PB__ACCESS__COPY, transfer_start},
-	{OP_REPLACE, &pb__replace_op__descriptor, PB__ACCESS__REPLACE, replace_start},
+	{OP_WRITE, PB__ACCESS__WRITE, &pb__write_op__descriptor, write_start},
+	{OP_READ, PB__ACCESS__READ, &pb__read_op__descriptor, read_start},
+	{OP_COPY, PB__ACCESS__COPY, &pb__copy_op__descriptor, copy_start},
+	{OP_DIGEST, PB__ACCESS__READ, &pb__digest_op__descriptor, digest_start},
+	{OP_TRANSFER, PB__ACCESS__COPY, &pb__transfer_op__descriptor, transfer_start},
+	{OP_REPLACE, PB__ACCESS__REPLACE, &pb__replace_op__descriptor, replace_start},
 };
 
 /* Every operation's first field is its subject, or a client's name with that. */

@@ -17,5 +17,5 @@ typedef void rpc_lost(void *context, const struct error *error);
 struct rpc_client *rpc_client_new(struct event_base *base, int fd, const char *user, rpc_lost *lost,
 				  void *context);
 void rpc_client_free(struct rpc_client *client); /* not from an rpc_done */
-void rpc_client_call(struct rpc_client *client, const char *method, const ProtobufCMessage *request,
+void rpc_client_call(struct rpc_client *client, const char *name, const ProtobufCMessage *request,
 		     const ProtobufCMessageDescriptor *reply_type, rpc_done *done);

@@ -48,4 +48,4 @@ void session_release(struct session *session);
  * follows, unless the session ends first, which cancels the call.
  */
 void session_await(struct session *session, replica_call call, session_step *next);
-void session_resume(void *session, const struct replica_result *result);
+void session_resume(void *context, const struct replica_result *result);

@@ -68,7 +68,8 @@ def test_a_killed_writers_flushed_bytes_are_recovered(hdfs: Deployment) -> None:
         hdfs.write(path, unflushed, writer)
     writer.kill()
 
-    for path, victims in {"/file": [], "/degraded": [2]}.items():
+    cases: dict[str, list[int]] = {"/file": [], "/degraded": [2]}
+    for path, victims in cases.items():
         for victim in victims:
             hdfs.kill(victim)
             wait_for(lambda: len(hdfs.client("nodes")) == 3, "the NameNode to miss the node")

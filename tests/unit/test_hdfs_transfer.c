@@ -1,5 +1,6 @@
 /* The data transfer protocol, where the order of events must be exact. */
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/random.h"
 #include "hdfs/chunks.h"
@@ -248,6 +249,19 @@ START_TEST(a_slow_daemon_holds_the_client_back)
 	ck_assert_uint_eq(evbuffer_get_length(rig->replica->block), 100 * sizeof bytes);
 }
 
+START_TEST(a_datanode_may_hang_up_as_soon_as_it_has_sent_its_copy)
+{
+	header.client = "";
+	ask_to_write(PB__WRITE_OP__STAGE__CREATE, 0, 0, "test");
+	for (int i = 0; i < 3; i++)
+		send_packet((struct packet){i * CHUNK, i, .last = i == 2}, CHUNK);
+	shutdown(client->fd, SHUT_WR);
+	rig_settle(rig);
+	expect_stored(3 * CHUNK);
+	ck_assert_uint_eq(rig->gateway->counters.blocks_written.value, 1);
+	expect_silence();
+}
+
 START_TEST(recovery_syncs_the_new_stamp_before_it_answers)
 {
 	bool closing = _i;
@@ -380,6 +394,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, a_damaged_packet_is_not_stored);
 	tcase_add_test(tests, a_packet_after_a_gap_is_not_stored);
 	tcase_add_test(tests, a_slow_daemon_holds_the_client_back);
+	tcase_add_test(tests, a_datanode_may_hang_up_as_soon_as_it_has_sent_its_copy);
 	tcase_add_loop_test(tests, recovery_syncs_the_new_stamp_before_it_answers, 0, 2);
 	tcase_add_test(tests, one_connection_serves_any_ranges_in_whole_chunks);
 	tcase_add_loop_test(tests, a_range_past_the_end_is_refused, 0, 3);

@@ -124,10 +124,10 @@ const char *replica_code_name(enum replica_code code UNUSED)
 	return "failed";
 }
 
-void replica_cancel(struct replica *replica, replica_call number)
+void replica_cancel(struct replica *replica, replica_call call)
 {
-	for (struct stub_call *call = replica->calls; call; call = call->next)
-		call->cancelled |= call->number == number;
+	for (struct stub_call *each = replica->calls; each; each = each->next)
+		each->cancelled |= each->number == call;
 }
 
 struct replica_writer *replica_writer_open_async(struct replica *replica,
