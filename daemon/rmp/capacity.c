@@ -63,7 +63,9 @@ static void record(struct capacity *capacity, double measure)
 /* Just under the capacity, so that the queue empties; then ever faster above it. */
 static double probing_rate(const struct capacity *capacity)
 {
-	double age = (double)capacity->probed_ns / PROBE_NS / (capacity->gentleness ? 3 : 1);
+	double trust = (double)MIN(capacity->measure_count, CAPACITY_MEASURES) / CAPACITY_MEASURES;
+	double age =
+		(double)capacity->probed_ns / (PROBE_NS * trust * (capacity->gentleness ? 3 : 1));
 	return capacity->known * (capacity->gentleness ? 0.97 : 0.98) * exp(0.02 * age * age * age);
 }
 
