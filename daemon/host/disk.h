@@ -1,12 +1,11 @@
 /*
- * The disks, as the core sees them: each is one sparse file of sectors. No call blocks, except
- * drain(), and none calls back into the core. Requests may complete in any order.
+ * The disks, as the core sees them: each is one sparse file. No call blocks, except drain(), and
+ * none calls back into the core. Requests are aligned to SECTOR_BYTES, and complete in any order.
  */
 #pragma once
 
+#include "wire/record.h"
 #include "wire/stamp.h"
-
-enum { SECTOR_BYTES = 4096 }; /* aligns every offset, length and buffer */
 
 enum disk_operation {
 	DISK_READ,         /* short at the end of the file */
@@ -36,6 +35,7 @@ struct disk_facts {
 
 struct disk_space {
 	uint64_t total_bytes, available_bytes; /* of the file system */
+	uint64_t allocated_bytes;              /* to the file */
 };
 
 struct disks {

@@ -18,7 +18,7 @@ bool disk_format(const struct settings *settings, const struct disk_settings *di
 struct disks *disks_open(struct event_base *base, const struct settings *settings,
 			 void (*wake)(void *context), void *context, struct error *error);
 /*
- * Opens the disks that are new, or that failed and were released, and applies changed sizes.
+ * Opens the disks that are new, or that replace failed ones, and applies changed sizes.
  * Changes nothing on failure, as when a working disk is no longer listed. Call it before
  * node_reconfigure().
  */

@@ -11,6 +11,7 @@
 
 #include "base/counter.h"
 #include "base/error.h"
+#include "base/histogram.h"
 #include "base/span.h"
 #include "host/log.h"
 #include "settings.h"
@@ -64,13 +65,11 @@ uint64_t store_epoch(const struct store *store);
 /* Writing. */
 
 enum store_visibility {
-	/* From its first flush or sync; closed before that, or cut by a crash, it leaves nothing.
-	 */
+	/* From its first flush or sync. If it ends before that, it leaves nothing. */
 	STORE_VISIBLE_WHEN_FLUSHED,
 	/* From the start, keeping every byte; but over an older copy, only once synced. */
 	STORE_VISIBLE_AT_ONCE,
-	/* All or nothing: when sealed, or synced as a finished unsealed copy. For copies and mends.
-	 */
+	/* For copies and mends: once sealed, or synced as a finished unsealed copy. */
 	STORE_VISIBLE_WHEN_SYNCED,
 };
 
@@ -105,12 +104,18 @@ struct store_writer *store_write_open(struct store *store, const struct store_wr
 				      struct error *error);
 /* `span` is verified and follows the last. It is always taken: see store_load(). */
 void store_write_append(struct store_writer *writer, const struct span *span);
-/* Makes all that was appended readable, durable, or durable and sealed. `barrier` rises. */
+/*
+ * Makes all that was appended readable, durable, or durable and sealed; lookups show it once it is
+ * reached. A flush that replaces an older copy syncs. `barrier` rises.
+ */
 void store_write_barrier(struct store_writer *writer, enum store_barrier kind, uint64_t barrier);
 /* No callback follows. A copy that is visible and not sealed stays, unsealed. */
 void store_write_close(struct store_writer *writer);
 
-/* Each of these fails the block's writer if it overtakes the writer's generation. */
+/*
+ * Each of these fails the block's writer if it overtakes the writer's generation. Even when nothing
+ * changes, `done` waits until the block's earlier changes are synced.
+ */
 void store_fence(struct store *store, const struct block_key *key, uint64_t generation,
 		 store_done *done, void *context);
 void store_bury(struct store *store, const struct block_key *key, uint64_t generation,
@@ -138,7 +143,10 @@ void store_read_attributes(struct store *store, const struct block_key *key,
 			   store_attributes_done *done, void *context);
 void store_scrub_now(struct store *store);
 
-/* Notes: small named values for the layers above. They survive while any one disk does. */
+/*
+ * Notes: small named values for the layers above. They survive while any one disk does. Names that
+ * start with "store/" are taken.
+ */
 
 typedef void store_note_visitor(void *context, const char *name, struct slice value);
 
@@ -161,6 +169,8 @@ struct store_load {
 };
 
 struct store_load store_load(const struct store *store);
+/* The lengths of the pool's copies, less those that are open. */
 uint64_t store_pool_bytes(const struct store *store, const char *pool);
 struct counter_list store_counters(const struct store *store);
+const struct histogram *store_sync_latency(const struct store *store);
 json_t *store_describe(const struct store *store);
