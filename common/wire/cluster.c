@@ -62,10 +62,10 @@ void roster_entry_layout(struct codec *codec, void *fields)
 	duty_record_layout(codec, &entry->duty);
 }
 
-void roster_layout(struct codec *codec, void *fields)
+void member_list_layout(struct codec *codec, void *fields)
 {
-	struct roster *roster = fields;
-	size_t count = codec_count(codec, &roster->count, ROSTER_MAX);
+	struct member_list *roster = fields;
+	size_t count = codec_count(codec, &roster->count, MEMBER_LIST_MAX);
 	for (size_t i = 0; i < count; i++)
 		roster_entry_layout(codec, &roster->entries[i]);
 }

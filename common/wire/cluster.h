@@ -6,7 +6,7 @@
 
 /* The numbers are part of the protocol. */
 enum cluster_request {
-	CLUSTER_ROSTER = PEER_CLUSTER_FIRST, /* nothing -> roster */
+	CLUSTER_ROSTER = PEER_CLUSTER_FIRST, /* nothing -> member_list */
 	CLUSTER_CHANGES,                     /* changes_request -> changes_page */
 	CLUSTER_SUPERSEDED,                  /* change; a notice */
 	CLUSTER_ROLL_CALL,                   /* roll_call_request -> roll_call_reply */
@@ -19,7 +19,7 @@ enum cluster_request {
 	CLUSTER_REBALANCE,                   /* rebalance_order; a notice */
 };
 
-enum { ROSTER_MAX = 1024, CHANGES_PAGE_MAX = 1024, ROLL_CALL_MAX = 256 };
+enum { MEMBER_LIST_MAX = 1024, CHANGES_PAGE_MAX = 1024, ROLL_CALL_MAX = 256 };
 
 /* In every heartbeat. A later version may add fields at the end. */
 struct gossip {
@@ -33,7 +33,7 @@ struct gossip {
 	bool searching;   /* for the blocks of a node that is lost or draining */
 	uint64_t healing_blocks, healing_bytes; /* known to need work, and queued */
 	uint64_t stuck_blocks;                  /* those among them that keep failing */
-	uint64_t exposed_blocks;                /* with a replica on an absent node */
+	uint64_t exposed_blocks;                /* that wait for an absent node, or for a spare */
 	uint64_t fetched_bytes;                 /* since it started */
 	uint64_t moving_bytes;                  /* still to give away in a rebalance */
 	struct node_set unheard, refused;
@@ -55,9 +55,9 @@ struct roster_entry {
 	struct duty_record duty;
 };
 
-struct roster {
+struct member_list {
 	uint16_t count;
-	struct roster_entry entries[ROSTER_MAX];
+	struct roster_entry entries[MEMBER_LIST_MAX];
 };
 
 /* The note that a node keeps of each member, and of each former one. */
@@ -156,7 +156,7 @@ struct rebalance_order {
 	uint8_t threshold_percent; /* 0: stop */
 };
 
-codec_layout gossip_layout, duty_record_layout, roster_layout, roster_entry_layout,
+codec_layout gossip_layout, duty_record_layout, member_list_layout, roster_entry_layout,
 	member_note_layout, identity_note_layout, cursor_note_layout, changes_request_layout,
 	change_layout, changes_page_layout, roll_call_request_layout, roll_call_reply_layout,
 	order_layout, census_request_layout, census_page_layout, scrub_order_layout,

@@ -136,6 +136,12 @@ static void warn_of_blocks(struct report *report, const struct gossip *sum)
 		     (struct warning){"healing_stuck", cause, "run `replicactl fsck`", NULL},
 		     "%" PRIu64 " blocks cannot be healed", sum->stuck_blocks);
 	}
+	if (sum->exposed_blocks)
+		warn(report,
+		     (struct warning){"blocks_exposed",
+				      "a replica is down, or is leaving and no spare node has room",
+				      "bring the node back, or add one", NULL},
+		     "%" PRIu64 " blocks wait for a replica", sum->exposed_blocks);
 	if (sum->healing_blocks > sum->stuck_blocks || sum->searching)
 		warn(report,
 		     (struct warning){"healing", "copies are missing, damaged or to be moved",
@@ -169,7 +175,7 @@ bool cluster_is_healthy(const struct core *core)
 	cluster_fill_gossip(core->cluster->core, &core->cluster->self->gossip);
 	FOR_EACH_PEER (peer, core)
 		if (!peer_can_store(peer) || peer->gossip.catching_up || peer->gossip.searching ||
-		    peer->gossip.healing_blocks)
+		    peer->gossip.healing_blocks || peer->gossip.exposed_blocks)
 			return false;
 	return true;
 }

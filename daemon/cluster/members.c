@@ -119,7 +119,6 @@ static void set_absence(struct peer *peer, const char *absence)
 	if (peer->member.alive == !absence)
 		return;
 	peer->member.alive = !absence;
-	peer->was_alive = true;
 	peer->absent_since_ns = peer->grace_since_ns = core->now_ns;
 	peer->held = peer->lost = false;
 	core->members->changes++;
@@ -148,7 +147,7 @@ static void judge(struct peer *peer)
 	if (!peer->in_session)
 		return;
 	if (!peer->has_gossiped)
-		set_absence(peer, "it is connected, but none of its heartbeats (UDP) has arrived");
+		set_absence(peer, "it is connected, but has sent no heartbeat yet");
 	else if (peer->note.barred)
 		set_absence(peer, "it was removed from the cluster and has missed deletes; it is "
 				  "refused until its disks are emptied and formatted");
@@ -311,8 +310,13 @@ static void tick(struct timer *timer)
 	members->ticked_ns = core->now_ns;
 	members->tick_delay_ns = TICK_NS;
 	FOR_EACH_PEER (peer, core) {
-		if (!peer->in_session)
+		if (!peer->in_session) {
+			const char *why =
+				peer_is_self(peer) ? "" : rmp_why_down(core->rmp, peer->member.id);
+			if (*why)
+				set_absence(peer, why);
 			continue;
+		}
 		count_silence(peer, listened_ns);
 		judge(peer);
 		if (peer->member.alive)

@@ -143,7 +143,7 @@ void roster_set_duty(struct peer *peer, enum member_duty duty, uint64_t until_wa
 	members_refresh(core);
 }
 
-static void merge_duties(struct core *core, const struct roster *roster)
+static void merge_duties(struct core *core, const struct member_list *roster)
 {
 	for (size_t i = 0; i < roster->count; i++) {
 		const struct duty_record *theirs = &roster->entries[i].duty;
@@ -170,7 +170,7 @@ static void add_difference(struct peer *peer, const char *verb, const char *name
 		 used ? ", " : "", verb, name);
 }
 
-static bool roster_lists(const struct roster *roster, const char *name)
+static bool roster_lists(const struct member_list *roster, const char *name)
 {
 	for (size_t i = 0; i < roster->count; i++)
 		if (strcmp(roster->entries[i].name, name) == 0)
@@ -178,7 +178,7 @@ static bool roster_lists(const struct roster *roster, const char *name)
 	return false;
 }
 
-static void note_difference(struct peer *other, const struct roster *roster)
+static void note_difference(struct peer *other, const struct member_list *roster)
 {
 	struct core *core = other->core;
 	other->difference[0] = '\0';
@@ -201,8 +201,8 @@ static void roster_answered(void *context, node_id node UNUSED, struct message b
 		peer->roster_digest_read = 0;
 		return;
 	}
-	struct roster *roster = NEW(struct roster);
-	if (cluster_decode(peer->core, roster_layout, body, roster)) {
+	struct member_list *roster = NEW(struct member_list);
+	if (cluster_decode(peer->core, member_list_layout, body, roster)) {
 		note_difference(peer, roster);
 		merge_duties(peer->core, roster);
 	}
@@ -226,11 +226,11 @@ void roster_compare(struct peer *peer)
 static void serve_roster(struct core *core, const struct rpc_caller *caller,
 			 struct message body UNUSED)
 {
-	_Static_assert((int)PEERS_MAX <= (int)ROSTER_MAX, "a roster lists every member");
-	struct roster *roster = NEW(struct roster);
+	_Static_assert((int)PEERS_MAX <= (int)MEMBER_LIST_MAX, "a roster lists every member");
+	struct member_list *roster = NEW(struct member_list);
 	FOR_EACH_PEER (peer, core)
 		roster->entries[roster->count++] = entry_of(peer);
-	rpc_reply(core, caller, roster_layout, roster);
+	rpc_reply(core, caller, member_list_layout, roster);
 	free(roster);
 }
 

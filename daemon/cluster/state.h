@@ -47,7 +47,7 @@ struct peer {
 	struct core *core;
 	struct gossip gossip;
 
-	bool in_session, has_gossiped, was_alive;
+	bool in_session, has_gossiped;
 	uint64_t heard_ns;
 	uint64_t silent_ns, deaf_ns; /* counted only while this node's own loop runs */
 	uint64_t absent_since_ns;

@@ -32,8 +32,8 @@ struct sweep {
 /* What the replica set recorded with a copy says about it. */
 struct outlook {
 	struct node_set staying;
-	size_t present;
-	bool first; /* this node is, among those present */
+	size_t present, absent; /* members */
+	bool first;             /* this node is, among those present */
 };
 
 static struct outlook outlook_of(const struct core *core, const struct block_key *key,
@@ -46,6 +46,7 @@ static struct outlook outlook_of(const struct core *core, const struct block_key
 		const struct peer *peer = peer_find(core, node);
 		if (!node_is_given_up(core, node))
 			node_set_add(&outlook.staying, node);
+		outlook.absent += peer && !peer->member.alive;
 		if (!peer || !peer->member.alive || peer->lost)
 			continue;
 		outlook.present++;
@@ -74,8 +75,7 @@ static bool select_managed(struct sweep *sweep, const struct block_info *info,
 	case PASS_LAST_COPIES:
 		return request->last_copy;
 	case PASS_OWN_SHARE:
-		sweep->exposed_so_far +=
-			outlook.first && (given_up || outlook.present < info->replicas.count);
+		sweep->exposed_so_far += outlook.first && !rebuild && (given_up || outlook.absent);
 		sweep->left_to_others += rebuild && !outlook.first;
 		return rebuild ? outlook.first : is_untidy(core, info);
 	case PASS_THE_REST:

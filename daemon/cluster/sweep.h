@@ -9,5 +9,5 @@ void sweep_free(struct core *core);
 /* Asks for a search: at once if a node was `given_up`, else after the one under way. */
 void sweep_request(struct core *core, bool given_up);
 bool sweep_is_searching(const struct core *core); /* because a node was given up */
-/* Blocks with a replica that is absent or draining. Of their holders, one counts each. */
+/* Blocks that wait for an absent replica, or for a spare. Of their holders, one counts each. */
 uint64_t sweep_exposed_blocks(const struct core *core);

@@ -24,12 +24,12 @@ struct machine *chaos_running_machine(struct chaos *chaos)
 	return NULL;
 }
 
-void chaos_tell(struct chaos *chaos, const struct record *record, const char *format, ...)
+void chaos_tell(struct chaos *chaos, const struct story *story, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
 	chaos->world->log.write(&chaos->world->log, LOG_LEVEL_INFO,
-				(struct log_fields){.block = record ? &record->key : NULL}, format,
+				(struct log_fields){.block = story ? &story->key : NULL}, format,
 				arguments);
 	va_end(arguments);
 }

@@ -27,7 +27,8 @@ struct promise {
 	bool sealed;
 };
 
-struct record {
+/* What the clients did to one block, and were told. */
+struct story {
 	struct block_key key;
 	bool managed;
 	struct node_set nodes; /* as its owner knows them; of a managed block, as it was opened */
@@ -49,7 +50,7 @@ enum client_task { TASK_WRITE, TASK_READ, TASK_DELETE, TASK_COPY, TASK_DROP };
 struct chaos_client {
 	struct call call;
 	struct chaos *chaos;
-	struct record *record; /* NULL while idle */
+	struct story *story; /* NULL while idle */
 	enum client_task task;
 	uint64_t generation;
 	unsigned moves;
@@ -62,8 +63,8 @@ struct chaos_client {
 struct chaos {
 	struct fleet *fleet;
 	struct world *world;
-	struct record records[CHAOS_BLOCKS];
-	size_t record_count;
+	struct story stories[CHAOS_BLOCKS];
+	size_t story_count;
 	struct chaos_client clients[CHAOS_CLIENTS];
 
 	struct machine *victim;
@@ -90,7 +91,7 @@ static inline size_t machine_index(const struct machine *machine)
 /* Below 2^bits, with each order of magnitude as likely as the next. */
 uint64_t chaos_magnitude(struct chaos *chaos, unsigned bits);
 struct machine *chaos_running_machine(struct chaos *chaos); /* listed and ready; or NULL */
-void chaos_tell(struct chaos *chaos, const struct record *record, const char *format, ...)
+void chaos_tell(struct chaos *chaos, const struct story *story, const char *format, ...)
 	PRINTF_LIKE(3);
 
 /* chaos_clients.c */
@@ -107,9 +108,9 @@ void chaos_retire(struct chaos *chaos, struct machine *machine);
 /* chaos_checks.c */
 void chaos_note_drops(struct chaos *chaos, struct machine *machine);
 void chaos_check_promises(struct chaos *chaos);
-void chaos_check_bytes(struct chaos *chaos, const struct record *record, const struct call *read);
+void chaos_check_bytes(struct chaos *chaos, const struct story *story, const struct call *read);
 void chaos_check_healed(struct chaos *chaos);
 
-#define CONTRACT(chaos, number, record, condition, format, ...) \
+#define CONTRACT(chaos, number, story, condition, format, ...) \
 	EXPECT((chaos)->world, condition, "contract %d, block %s: " format, number, \
-	       block_id_text((record)->key.id).text, ##__VA_ARGS__)
+	       block_id_text((story)->key.id).text, ##__VA_ARGS__)

@@ -1,4 +1,4 @@
-/* The contracts, checked against the record; and that a cluster left alone becomes whole. */
+/* The contracts, checked against the stories; and that a cluster left alone becomes whole. */
 #include <inttypes.h>
 
 #include "cluster/roster.h"
@@ -7,8 +7,8 @@
 
 #define HEAL_LIMIT_NS (90 * SECOND)
 
-#define FOR_EACH_RECORD(each, of) \
-	for (struct record * (each) = (of)->records; (each) < (of)->records + (of)->record_count; \
+#define FOR_EACH_STORY(each, of) \
+	for (struct story * (each) = (of)->stories; (each) < (of)->stories + (of)->story_count; \
 	     (each)++)
 
 /* Contract 1 */
@@ -30,29 +30,29 @@ void chaos_note_drops(struct chaos *chaos, struct machine *machine)
 		const struct event *event = events_at(events, at);
 		if (event->kind != EVENT_DROPPED)
 			continue;
-		FOR_EACH_RECORD (record, chaos)
-			if (block_key_compare(&record->key, &event->key) == 0)
-				record->dropped_on[machine_index(machine)] = true;
+		FOR_EACH_STORY (story, chaos)
+			if (block_key_compare(&story->key, &event->key) == 0)
+				story->dropped_on[machine_index(machine)] = true;
 	}
 }
 
-static void check_promise(struct chaos *chaos, struct record *record, struct machine *machine)
+static void check_promise(struct chaos *chaos, struct story *story, struct machine *machine)
 {
 	size_t index = machine_index(machine);
-	struct promise *promise = &record->on[index];
+	struct promise *promise = &story->on[index];
 	if (chaos->victim_hit && machine == chaos->victim) {
 		*promise = (struct promise){0};
-		record->buried_on[index] = false;
+		story->buried_on[index] = false;
 	}
-	if (!machine->ready || (!promise->generation && !record->buried_on[index]))
+	if (!machine->ready || (!promise->generation && !story->buried_on[index]))
 		return;
-	struct block_info copy = machine_lookup(machine, &record->key);
-	CONTRACT(chaos, 4, record, !record->buried_on[index] || copy.state == COPY_ABSENT,
+	struct block_info copy = machine_lookup(machine, &story->key);
+	CONTRACT(chaos, 4, story, !story->buried_on[index] || copy.state == COPY_ABSENT,
 		 "%s has it again after it synced its tombstone", machine->name);
-	if (record->removal_sent || keeps(&copy, promise))
+	if (story->removal_sent || keeps(&copy, promise))
 		return;
 	chaos_note_drops(chaos, machine);
-	CONTRACT(chaos, 1, record, record->dropped_on[index],
+	CONTRACT(chaos, 1, story, story->dropped_on[index],
 		 "%s acknowledged %" PRIu64 " bytes of generation %" PRIu64
 		 " (sealed: %d), and has "
 		 "%" PRIu64 " of generation %" PRIu64 " in state %d",
@@ -62,59 +62,59 @@ static void check_promise(struct chaos *chaos, struct record *record, struct mac
 }
 
 /* However copies move, no step may leave fewer than two, of which the victim's may be one. */
-static void check_copies_remain(struct chaos *chaos, const struct record *record)
+static void check_copies_remain(struct chaos *chaos, const struct story *story)
 {
-	if (!record->managed || !record->durable.generation || record->removal_sent)
+	if (!story->managed || !story->durable.generation || story->removal_sent)
 		return;
 	size_t copies = 0;
 	FOR_EACH_MACHINE (machine, chaos->fleet) {
-		struct block_info copy = machine_lookup(machine, &record->key);
+		struct block_info copy = machine_lookup(machine, &story->key);
 		if (chaos->victim_hit && machine == chaos->victim)
 			copies++;
 		else if (machine->listed)
-			copies += !machine->ready || keeps(&copy, &record->durable);
+			copies += !machine->ready || keeps(&copy, &story->durable);
 	}
-	CONTRACT(chaos, 1, record, copies >= 2, "only %zu copies are left", copies);
+	CONTRACT(chaos, 1, story, copies >= 2, "only %zu copies are left", copies);
 }
 
 void chaos_check_promises(struct chaos *chaos)
 {
-	FOR_EACH_RECORD (record, chaos) {
+	FOR_EACH_STORY (story, chaos) {
 		FOR_EACH_MACHINE (machine, chaos->fleet)
-			check_promise(chaos, record, machine);
-		check_copies_remain(chaos, record);
+			check_promise(chaos, story, machine);
+		check_copies_remain(chaos, story);
 	}
 }
 
 /* Contract 2 */
 
 /* A reopen whose writer never heard the outcome may have built on any of several generations. */
-static bool could_hold(const struct record *record, uint64_t generation, uint64_t offset,
+static bool could_hold(const struct story *story, uint64_t generation, uint64_t offset,
 		       const uint8_t *bytes, size_t length)
 {
-	const struct edition *edition = &record->editions[generation];
+	const struct edition *edition = &story->editions[generation];
 	size_t inherited = MIN(length, edition->kept - MIN(edition->kept, offset));
 	if (inherited < length && (offset + length > edition->kept + edition->added ||
 				   !pattern_matches(edition->pattern, offset + inherited,
 						    bytes + inherited, length - inherited)))
 		return false;
 	for (uint64_t base = MAX(edition->least_base, 1); inherited && base < generation; base++)
-		if (could_hold(record, base, offset, bytes, inherited))
+		if (could_hold(story, base, offset, bytes, inherited))
 			return true;
 	return !inherited;
 }
 
-void chaos_check_bytes(struct chaos *chaos, const struct record *record, const struct call *read)
+void chaos_check_bytes(struct chaos *chaos, const struct story *story, const struct call *read)
 {
 	uint64_t generation = read->copy.generation;
-	CONTRACT(chaos, 2, record, generation >= 1 && generation <= record->generation,
+	CONTRACT(chaos, 2, story, generation >= 1 && generation <= story->generation,
 		 "generation %" PRIu64 " was never written", generation);
-	const struct edition *edition = &record->editions[generation];
-	CONTRACT(chaos, 2, record,
-		 could_hold(record, generation, read->offset, read->bytes, read->length),
+	const struct edition *edition = &story->editions[generation];
+	CONTRACT(chaos, 2, story,
+		 could_hold(story, generation, read->offset, read->bytes, read->length),
 		 "%s read bytes that generation %" PRIu64 " never had", read->machine->name,
 		 generation);
-	CONTRACT(chaos, 2, record,
+	CONTRACT(chaos, 2, story,
 		 read->copy.state != COPY_SEALED ||
 			 (edition->commit_sent &&
 			  read->copy.length == edition->kept + edition->added),
@@ -124,22 +124,22 @@ void chaos_check_bytes(struct chaos *chaos, const struct record *record, const s
 
 /* After the faults */
 
-static bool is_tidy(struct chaos *chaos, const struct record *record, struct error *why)
+static bool is_tidy(struct chaos *chaos, const struct story *story, struct error *why)
 {
 	struct node_set holders = {0};
 	struct block_info first = {0};
 	FOR_EACH_MACHINE (machine, chaos->fleet) {
-		struct block_info copy = machine_lookup(machine, &record->key);
+		struct block_info copy = machine_lookup(machine, &story->key);
 		if (copy.state == COPY_ABSENT)
 			continue;
-		if (record->removed)
+		if (story->removed)
 			return fail(why, REPLICA_CONFLICT,
 				    "contract 4: %s has it, though it was deleted", machine->name);
 		if (copy.state == COPY_OPEN)
 			return fail(why, REPLICA_CONFLICT, "it is still open on %s", machine->name);
-		if (!record->managed)
+		if (!story->managed)
 			continue;
-		if (!record->flushed && !record->editions[1].commit_sent)
+		if (!story->flushed && !story->editions[1].commit_sent)
 			return fail(why, REPLICA_CONFLICT, "contract 3: %s has it", machine->name);
 		first = holders.count ? first : copy;
 		node_set_add(&holders, machine->id);
@@ -153,36 +153,36 @@ static bool is_tidy(struct chaos *chaos, const struct record *record, struct err
 	       fail(why, REPLICA_CONFLICT, "it has %u copies, or names other nodes", holders.count);
 }
 
-static void wait_until_tidy(struct chaos *chaos, const struct record *record, uint64_t until_ns)
+static void wait_until_tidy(struct chaos *chaos, const struct story *story, uint64_t until_ns)
 {
-	for (struct error why; !is_tidy(chaos, record, &why);) {
+	for (struct error why; !is_tidy(chaos, story, &why);) {
 		EXPECT(chaos->world, chaos->world->now_ns < until_ns, "block %s never heals: %s",
-		       block_id_text(record->key.id).text, why.text);
+		       block_id_text(story->key.id).text, why.text);
 		world_run(chaos->world, 100 * MILLISECOND);
 		chaos_check_promises(chaos);
 	}
 }
 
 static enum replica_code read_whole(struct chaos *chaos, struct call *call, struct machine *machine,
-				    const struct record *record, bool local)
+				    const struct story *story, bool local)
 {
 	call_read(call, machine,
-		  &(struct read_request){.key = record->key,
+		  &(struct read_request){.key = story->key,
 					 .length = REPLICA_END,
 					 .local = local,
 					 .unsealed = true});
 	if (call_wait(call) == REPLICA_OK)
-		chaos_check_bytes(chaos, record, call);
+		chaos_check_bytes(chaos, story, call);
 	return call->outcome.error.code;
 }
 
 /* Reading is what finds the victim's rot, so its copy may take a while to be mended. */
-static void check_local_copy(struct chaos *chaos, const struct record *record,
+static void check_local_copy(struct chaos *chaos, const struct story *story,
 			     struct machine *machine)
 {
 	struct call call = {0};
-	for (unsigned tries = 0; machine_lookup(machine, &record->key).state != COPY_ABSENT &&
-				 read_whole(chaos, &call, machine, record, true);
+	for (unsigned tries = 0; machine_lookup(machine, &story->key).state != COPY_ABSENT &&
+				 read_whole(chaos, &call, machine, story, true);
 	     tries++) {
 		EXPECT(chaos->world, tries < 100, "%s never mends: %s", machine->name,
 		       call.outcome.error.text);
@@ -191,18 +191,18 @@ static void check_local_copy(struct chaos *chaos, const struct record *record,
 	call_end(&call);
 }
 
-static void check_readable(struct chaos *chaos, const struct record *record)
+static void check_readable(struct chaos *chaos, const struct story *story)
 {
 	struct call call = {0};
 	struct machine *machine = chaos_running_machine(chaos);
-	enum replica_code code = read_whole(chaos, &call, machine, record, false);
-	CONTRACT(chaos, 1, record, code == REPLICA_OK, "%s", call.outcome.error.text);
-	CONTRACT(chaos, call.copy.generation < record->durable.generation ? 4 : 1, record,
-		 keeps(&call.copy, &record->durable),
+	enum replica_code code = read_whole(chaos, &call, machine, story, false);
+	CONTRACT(chaos, 1, story, code == REPLICA_OK, "%s", call.outcome.error.text);
+	CONTRACT(chaos, call.copy.generation < story->durable.generation ? 4 : 1, story,
+		 keeps(&call.copy, &story->durable),
 		 "%s reads %" PRIu64 " bytes of generation %" PRIu64 ", and %" PRIu64
 		 " of generation %" PRIu64 " were durable",
-		 machine->name, call.copy.length, call.copy.generation, record->durable.length,
-		 record->durable.generation);
+		 machine->name, call.copy.length, call.copy.generation, story->durable.length,
+		 story->durable.generation);
 	call_end(&call);
 }
 
@@ -215,46 +215,46 @@ static void must_do(struct chaos *chaos, block_operation *operation, struct bloc
 }
 
 /* The owner's part: a node that has left is replaced, and every node is given the best copy. */
-static void restore_owned(struct chaos *chaos, struct record *record)
+static void restore_owned(struct chaos *chaos, struct story *story)
 {
 	struct node_set nodes = {0};
-	for (size_t i = 0; i < record->nodes.count; i++) {
-		struct machine *machine = fleet_find(chaos->fleet, record->nodes.nodes[i]);
+	for (size_t i = 0; i < story->nodes.count; i++) {
+		struct machine *machine = fleet_find(chaos->fleet, story->nodes.nodes[i]);
 		if (machine->listed && machine != chaos->draining)
 			node_set_add(&nodes, machine->id);
 	}
 	FOR_EACH_MACHINE (machine, chaos->fleet)
 		if (nodes.count < 3 && machine->listed && machine != chaos->draining)
 			node_set_add(&nodes, machine->id);
-	record->nodes = nodes;
-	record->moves++;
-	if (!record->durable.generation)
+	story->nodes = nodes;
+	story->moves++;
+	if (!story->durable.generation)
 		return;
 	must_do(chaos, block_copy,
-		(struct block_request){record->key, record->durable.generation, nodes});
+		(struct block_request){story->key, story->durable.generation, nodes});
 	for (size_t i = 0; i < nodes.count; i++)
-		check_local_copy(chaos, record, fleet_find(chaos->fleet, nodes.nodes[i]));
+		check_local_copy(chaos, story, fleet_find(chaos->fleet, nodes.nodes[i]));
 }
 
-static void check_record(struct chaos *chaos, struct record *record, uint64_t until_ns)
+static void check_story(struct chaos *chaos, struct story *story, uint64_t until_ns)
 {
-	if (record->removal_sent && !record->removed) {
+	if (story->removal_sent && !story->removed) {
 		must_do(chaos, block_delete,
-			(struct block_request){record->key, record->generation, {0}});
-		record->removed = true;
+			(struct block_request){story->key, story->generation, {0}});
+		story->removed = true;
 	}
-	wait_until_tidy(chaos, record, until_ns);
-	if (record->removed)
+	wait_until_tidy(chaos, story, until_ns);
+	if (story->removed)
 		return;
-	if (record->durable.generation) {
-		check_readable(chaos, record);
+	if (story->durable.generation) {
+		check_readable(chaos, story);
 		FOR_EACH_MACHINE (machine, chaos->fleet)
-			if (record->managed)
-				check_local_copy(chaos, record, machine);
-		wait_until_tidy(chaos, record, until_ns);
+			if (story->managed)
+				check_local_copy(chaos, story, machine);
+		wait_until_tidy(chaos, story, until_ns);
 	}
-	if (!record->managed)
-		restore_owned(chaos, record);
+	if (!story->managed)
+		restore_owned(chaos, story);
 }
 
 void chaos_check_healed(struct chaos *chaos)
@@ -269,8 +269,8 @@ void chaos_check_healed(struct chaos *chaos)
 				NULL);
 	}
 	fleet_settle(fleet, HEAL_LIMIT_NS);
-	FOR_EACH_RECORD (record, chaos)
-		check_record(chaos, record, until_ns);
+	FOR_EACH_STORY (story, chaos)
+		check_story(chaos, story, until_ns);
 	chaos_check_promises(chaos);
 	if (!draining)
 		return;

@@ -177,16 +177,16 @@ static void drain(struct chaos *chaos, struct machine *machine)
 /* What a rebalance does, but with every holder at once, so that they get in each other's way. */
 static void move_block(struct chaos *chaos, struct machine *target)
 {
-	if (!chaos->record_count)
+	if (!chaos->story_count)
 		return;
-	const struct record *record = &chaos->records[chaos_below(chaos, chaos->record_count)];
-	chaos_tell(chaos, record, "*** is to move to %s", target->name);
+	const struct story *story = &chaos->stories[chaos_below(chaos, chaos->story_count)];
+	chaos_tell(chaos, story, "*** is to move to %s", target->name);
 	FOR_EACH_MACHINE (machine, chaos->fleet)
-		if (record->managed && !machine->paused &&
-		    machine_lookup(machine, &record->key).state == COPY_SEALED)
+		if (story->managed && !machine->paused &&
+		    machine_lookup(machine, &story->key).state == COPY_SEALED)
 			healer_add(
 				machine_enter(machine),
-				&(struct heal_request){.key = record->key,
+				&(struct heal_request){.key = story->key,
 						       .wishes = {{1, {machine->id}}, target->id}});
 }
 
