@@ -1,16 +1,10 @@
 #include <getopt.h>
-#include <malloc.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/resource.h>
 
-#include "base/text.h"
 #include "io/daemon.h"
 #include "io/format.h"
 #include "io/journal.h"
-
-enum { EXIT_USAGE = 2 };
+#include "io/process.h"
 
 enum action { RUN, CHECK = 'k', FORMAT = 'f' };
 
@@ -28,28 +22,9 @@ static const char usage[] =
 	"\n"
 	"SIGHUP reloads. SIGTERM stops after the writes in flight. See replicad(8).\n";
 
-static void prepare_process(void)
-{
-	signal(SIGPIPE, SIG_IGN);
-	struct rlimit files;
-	if (!getrlimit(RLIMIT_NOFILE, &files))
-		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-	/* Buffers come and go by the megabyte; giving each back to the kernel costs page faults. */
-	mallopt(M_MMAP_THRESHOLD, 4 * MIB);
-	mallopt(M_TRIM_THRESHOLD, 16 * MIB);
-}
-
-static int complain(const struct error *error, int status)
-{
-	char safe[2 * ERROR_TEXT_BYTES];
-	fprintf(stderr, "replicad: %s\n",
-		text_make_safe(safe, sizeof safe, error->text, strlen(error->text)));
-	return status;
-}
-
 static int run(const char *path, struct config *config)
 {
-	prepare_process();
+	process_prepare();
 	struct log *log = journal_open();
 	bool stopped_cleanly = daemon_run(path, config, log);
 	journal_close(log);
@@ -61,7 +36,7 @@ static int act(enum action action, const char *path, bool quiet)
 	struct error error = {0};
 	struct config *config = config_load(path, &error);
 	if (!config)
-		return complain(&error, EXIT_FAILURE);
+		return process_complain(&error);
 	if (action == RUN)
 		return run(path, config);
 
@@ -69,17 +44,9 @@ static int act(enum action action, const char *path, bool quiet)
 	if (action == CHECK && !quiet)
 		config_print(config, stdout);
 	if (action == FORMAT && !format_node(config, stdout, &error))
-		status = complain(&error, EXIT_FAILURE);
+		status = process_complain(&error);
 	config_free(config);
 	return status;
-}
-
-static int misuse(const char *cause)
-{
-	if (cause)
-		fprintf(stderr, "replicad: %s\n", cause);
-	fputs("Try 'replicad --help'.\n", stderr);
-	return EXIT_USAGE;
 }
 
 int main(int argc, char **argv)
@@ -104,7 +71,7 @@ int main(int argc, char **argv)
 		case CHECK:
 		case FORMAT:
 			if (action != RUN)
-				return misuse("give only one of --check and --format");
+				return process_misuse("give only one of --check and --format");
 			action = option;
 			break;
 		case 'q':
@@ -117,10 +84,11 @@ int main(int argc, char **argv)
 			puts("replicad " REPLICAD_VERSION);
 			return EXIT_SUCCESS;
 		default:
-			return misuse(NULL);
+			return process_misuse(NULL);
 		}
 	}
 	if (optind < argc)
-		return misuse("there are only options; name the configuration with -c FILE");
+		return process_misuse(
+			"there are only options; name the configuration with -c FILE");
 	return act(action, path, quiet);
 }

@@ -30,7 +30,7 @@ put_config = test -e "$(DESTDIR)$(SYSCONFDIR)/replicad/$(notdir $(1))" || \
 	$(call put_edited,$(1),$(SYSCONFDIR)/replicad/$(notdir $(1)))
 
 install: all man
-	$(call put,755,$(BUILD)/replicad,$(SBINDIR))
+	$(call put,755,$(BUILD)/replicad $(BUILD)/replicad-hdfs,$(SBINDIR))
 	$(call put,755,$(BUILD)/replicactl,$(BINDIR))
 	$(call put,644,common/libreplica/replica.h,$(INCLUDEDIR))
 	$(call put,644,$(BUILD)/libreplica.a $(BUILD)/libreplica.so.$(VERSION),$(LIBDIR))
@@ -38,6 +38,8 @@ install: all man
 	ln -sf libreplica.so.0 '$(DESTDIR)$(LIBDIR)/libreplica.so'
 	$(call put_edited,packaging/libreplica.pc.in,$(LIBDIR)/pkgconfig/libreplica.pc)
 	$(call put_config,conf/replicad.conf)
+	$(call put_config,conf/replicad-hdfs.conf)
+	$(call put_edited,conf/replicad-hdfs.service,$(UNITDIR)/replicad-hdfs.service)
 	$(call put_edited,conf/replicad.service,$(UNITDIR)/replicad.service)
 	$(call put_edited,conf/replicad.socket,$(UNITDIR)/replicad.socket)
 	$(call put_edited,conf/replicad.sysusers,$(PREFIX)/lib/sysusers.d/replicad.conf)

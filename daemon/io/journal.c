@@ -1,5 +1,6 @@
 #include "io/journal.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -72,7 +73,7 @@ static void send_to_journal(enum log_level level, struct log_fields fields, cons
 	struct entry entry = {0};
 	add_field(&entry, "MESSAGE", message);
 	add_field(&entry, "PRIORITY", (char[]){(char)('0' + level), '\0'});
-	add_field(&entry, "SYSLOG_IDENTIFIER", "replicad");
+	add_field(&entry, "SYSLOG_IDENTIFIER", program_invocation_short_name);
 	add_field(&entry, "REPLICAD_PEER", fields.peer);
 	add_field(&entry, "REPLICAD_DISK", fields.disk);
 	if (fields.block) {

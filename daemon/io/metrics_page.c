@@ -60,6 +60,33 @@ static void gauge(struct evbuffer *out, const char *name, const char *help, doub
 	SAMPLE(out, name, value, {0});
 }
 
+struct buckets {
+	const uint64_t *counts; /* not cumulative; the last has no bound */
+	size_t count;
+	uint64_t (*bound_ns)(size_t bucket);
+	uint64_t sum_ns;
+};
+
+/* `label` may be empty. */
+static void write_histogram(struct evbuffer *out, const char *family_name, struct label label,
+			    struct buckets buckets)
+{
+	char name[128];
+	uint64_t total = 0;
+	snprintf(name, sizeof name, "%s_bucket", family_name);
+	for (size_t i = 0; i < buckets.count; i++) {
+		char bound[32] = "+Inf";
+		if (i + 1 < buckets.count)
+			snprintf(bound, sizeof bound, "%.9g", seconds(buckets.bound_ns(i)));
+		total += buckets.counts[i];
+		SAMPLE(out, name, total, {"le", bound}, label);
+	}
+	snprintf(name, sizeof name, "%s_sum", family_name);
+	SAMPLE(out, name, seconds(buckets.sum_ns), label);
+	snprintf(name, sizeof name, "%s_count", family_name);
+	SAMPLE(out, name, total, label);
+}
+
 static void write_counters(void *out, const char *module, struct counter_list list)
 {
 	for (const struct counter *counter = list.counters; counter < list.counters + list.count;
@@ -164,19 +191,35 @@ static void write_cluster(struct evbuffer *out, const struct core *core)
 	json_decref(description);
 }
 
-static void write_latency(struct evbuffer *out, const struct latency_histogram *histogram)
+static void write_disks(struct evbuffer *out, const struct core *core)
 {
-	struct label operation = {"operation", histogram->operation};
-	uint64_t count = 0;
-	for (size_t i = 0; i < LATENCY_BUCKETS; i++) {
-		char bound[32] = "+Inf";
-		if (i + 1 < LATENCY_BUCKETS)
-			snprintf(bound, sizeof bound, "%g", seconds(latency_bound_ns(i)));
-		count += histogram->buckets[i];
-		SAMPLE(out, "request_duration_seconds_bucket", count, operation, {"le", bound});
+	static const struct described gauges[] = {
+		{"working", "disk_working", "Whether the disk is in service"},
+		{"capacity_bytes", "disk_capacity_bytes", "Space for blocks on the disk"},
+		{"free_bytes", "disk_free_bytes", "Space left for blocks on the disk"},
+		{"blocks", "disk_blocks", "Copies on the disk"},
+	};
+	json_t *description = store_describe(core->store), *disk;
+	json_t *disks = json_object_get(description, "disks");
+	size_t index;
+	json_array_foreach (disks, index, disk) {
+		const char *state = json_string_value(json_object_get(disk, "state"));
+		json_object_set_new(disk, "working", json_boolean(!strcmp(state, "working")));
 	}
-	SAMPLE(out, "request_duration_seconds_sum", seconds(histogram->sum_ns), operation);
-	SAMPLE(out, "request_duration_seconds_count", count, operation);
+	for (size_t i = 0; i < COUNT_OF(gauges); i++) {
+		family(out, gauges[i].name, "gauge", gauges[i].help);
+		json_array_foreach (disks, index, disk)
+			SAMPLE(out, gauges[i].name, value_of(disk, gauges[i].key),
+			       {"disk", json_string_value(json_object_get(disk, "path"))});
+	}
+	json_decref(description);
+
+	const struct histogram *syncs = store_sync_latency(core->store);
+	family(out, "disk_sync_duration_seconds", "histogram",
+	       "The syncs of all this node's disks");
+	write_histogram(out, "disk_sync_duration_seconds", (struct label){0},
+			(struct buckets){syncs->counts, COUNT_OF(syncs->counts), histogram_bound_ns,
+					 syncs->sum_ns});
 }
 
 static void write_clients(struct evbuffer *out, const struct core *core)
@@ -189,8 +232,13 @@ static void write_clients(struct evbuffer *out, const struct core *core)
 	      core->settings->max_open_blocks);
 	family(out, "request_duration_seconds", "histogram",
 	       "From a client's request to its reply");
-	for (size_t i = 0; i < load.latency_count; i++)
-		write_latency(out, &load.latencies[i]);
+	for (size_t i = 0; i < load.latency_count; i++) {
+		const struct latency_histogram *latency = &load.latencies[i];
+		write_histogram(out, "request_duration_seconds",
+				(struct label){"operation", latency->operation},
+				(struct buckets){latency->buckets, LATENCY_BUCKETS,
+						 latency_bound_ns, latency->sum_ns});
+	}
 	family(out, "request_failures_total", "counter", "Requests that ended in an error");
 	for (size_t i = 0; i < load.latency_count; i++)
 		SAMPLE(out, "request_failures_total", load.latencies[i].failures,
@@ -202,6 +250,7 @@ void metrics_page_write(const struct host *host, struct evbuffer *out)
 	const struct core *core = host->core;
 	write_host(out, host);
 	write_store(out, core);
+	write_disks(out, core);
 	write_peers(out, core);
 	write_cluster(out, core);
 	write_clients(out, core);

@@ -47,8 +47,9 @@ def test_the_page_follows_writes_and_peers(cluster: Cluster) -> None:
     page = samples(port)
     assert page["blocks"] == 3 and page["written_bytes_total"] == 3000
     assert page['request_duration_seconds_count{operation="stat"}'] == 3
-    assert page['request_duration_seconds_bucket{operation="stat",le="+Inf"}'] == 3
+    assert page['request_duration_seconds_bucket{le="+Inf",operation="stat"}'] == 3
     assert page['request_duration_seconds_sum{operation="stat"}'] > 0
+    assert page["disk_sync_duration_seconds_count"] >= 3
     assert page['peer_up{peer="n2"}'] == 1
 
     cluster[2].kill()
