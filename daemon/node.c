@@ -184,6 +184,7 @@ void node_visit_counters(const struct core *core, counters_visitor *visit, void 
 	visit(context, "transport", rmp_counters(core->rmp));
 	visit(context, "store", store_counters(core->store));
 	visit(context, "cluster", cluster_counters(core));
+	visit(context, "share", share_counters(core));
 }
 
 void node_begin_stop(struct core *core)

@@ -29,6 +29,7 @@ void gossip_layout(struct codec *codec, void *fields)
 	codec_u64(codec, &gossip->capacity_bytes);
 	codec_u64(codec, &gossip->used_bytes);
 	codec_u64(codec, &gossip->free_bytes);
+	codec_u64(codec, &gossip->booked_bytes);
 	codec_u64(codec, &gossip->buffered_bytes);
 	codec_u64(codec, &gossip->block_count);
 	codec_bool(codec, &gossip->has_disks);

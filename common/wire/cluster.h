@@ -26,7 +26,7 @@ struct gossip {
 	uint64_t identity;      /* changes when all the node's disks are formatted */
 	uint32_t list_digest;   /* of the names in [peers] */
 	uint32_t roster_digest; /* of those and their duties */
-	uint64_t capacity_bytes, used_bytes, free_bytes, buffered_bytes, block_count;
+	uint64_t capacity_bytes, used_bytes, free_bytes, booked_bytes, buffered_bytes, block_count;
 	bool has_disks, disks_stalled;
 	bool busy;        /* with clients' work */
 	bool catching_up; /* it has not yet read all that its peers did without it */

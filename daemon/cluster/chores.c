@@ -106,9 +106,10 @@ static struct block_info local_copy(const struct chore *chore)
 
 static uint64_t fetched_some(void *context, size_t bytes)
 {
-	struct core *core = ((struct chore *)context)->core;
+	struct chore *chore = context;
+	struct core *core = chore->core;
 	core->cluster->counters.fetched_bytes.value += bytes;
-	return throttle_pause_ns(core, bytes);
+	return throttle_pause_ns(core, bytes, chore->order.sources.count);
 }
 
 static void fetched(void *context, const struct error *error)
@@ -170,7 +171,8 @@ static void verified_some(void *context, const struct span *span, const struct e
 		return;
 	}
 	chore->verified_bytes = span_end(span);
-	timer_start(chore->core, &chore->timer, throttle_pause_ns(chore->core, span->data.length),
+	timer_start(chore->core, &chore->timer,
+		    throttle_pause_ns(chore->core, span->data.length, chore->order.replicas.count),
 		    verify_more);
 }
 

@@ -7,6 +7,7 @@
 #include "cluster/roster.h"
 #include "replicate/events.h"
 #include "rmp/rmp.h"
+#include "share/share.h"
 #include "store/store.h"
 
 #define TICK_NS (100 * MILLISECOND)
@@ -182,6 +183,7 @@ static void take_figures(struct peer *peer)
 	member->capacity_bytes = gossip->capacity_bytes;
 	member->used_bytes = gossip->used_bytes;
 	member->free_bytes = gossip->free_bytes;
+	member->booked_bytes = gossip->booked_bytes;
 	member->buffered_bytes = gossip->buffered_bytes;
 	member->block_count = gossip->block_count;
 	bool usable = gossip->has_disks && !gossip->disks_stalled;
@@ -282,6 +284,7 @@ static void refresh_self(struct core *core)
 	gossip->capacity_bytes = load.capacity_bytes;
 	gossip->used_bytes = load.used_bytes;
 	gossip->free_bytes = load.free_bytes;
+	gossip->booked_bytes = share_booked_bytes(core);
 	gossip->buffered_bytes = load.buffered_bytes;
 	gossip->block_count = load.block_count;
 	gossip->has_disks = load.working_disks > 0;

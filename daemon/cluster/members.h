@@ -12,6 +12,7 @@ struct member {
 	char absence[160]; /* why it is not alive */
 	enum member_duty duty;
 	uint64_t capacity_bytes, used_bytes, free_bytes, buffered_bytes, block_count;
+	uint64_t booked_bytes; /* the part of the free space that is reserved */
 };
 
 struct members;

@@ -5,9 +5,8 @@
 #include "base/memory.h"
 #include "replicate/replicate.h"
 #include "rmp/rmp.h"
+#include "share/share.h"
 
-/* A node both fetches and serves for others, so clients lose up to about twice this. */
-#define HEALING_SHARE 0.1
 #define ASSUMED_BYTES_PER_S 125e6
 #define BUSY_FOR_NS SECOND
 #define SAMPLE_NS (100 * MILLISECOND)
@@ -49,7 +48,7 @@ bool throttle_sees_clients(struct core *core)
 }
 
 /* 0: there is no limit. */
-static double allowed_bytes_per_s(const struct core *core)
+static double allowed_bytes_per_s(struct core *core, unsigned copies_left)
 {
 	bool busy = false;
 	uint64_t capacity = rmp_path(core->rmp, core->settings->self).capacity_bytes_per_s;
@@ -58,13 +57,14 @@ static double allowed_bytes_per_s(const struct core *core)
 			continue;
 		busy |= peer->gossip.busy;
 	}
-	return busy ? HEALING_SHARE * (capacity ? (double)capacity : ASSUMED_BYTES_PER_S) : 0;
+	double link = capacity ? (double)capacity : ASSUMED_BYTES_PER_S;
+	return busy ? share_heal_fraction(core, copies_left) * link : 0;
 }
 
-uint64_t throttle_pause_ns(struct core *core, size_t bytes)
+uint64_t throttle_pause_ns(struct core *core, size_t bytes, unsigned copies_left)
 {
 	struct throttle *throttle = core->cluster->throttle;
-	double rate = allowed_bytes_per_s(core);
+	double rate = allowed_bytes_per_s(core, copies_left);
 	if (rate == 0) {
 		throttle->free_at_ns = 0;
 		return 0;

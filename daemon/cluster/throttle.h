@@ -9,4 +9,4 @@ void throttle_free(struct core *core);
 /* Whether clients have used this node lately. */
 bool throttle_sees_clients(struct core *core);
 /* Healing has fetched or read that much here. Returns how long it is to pause. */
-uint64_t throttle_pause_ns(struct core *core, size_t bytes);
+uint64_t throttle_pause_ns(struct core *core, size_t bytes, unsigned copies_left);

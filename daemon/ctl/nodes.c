@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ctl/copies.h"
+#include "ctl/explain.h"
 #include "ctl/members.h"
 #include "ctl/output.h"
 #include "ctl/table.h"
@@ -79,6 +80,10 @@ static void add_copy(struct table *table, const json_t *copy)
 
 static enum exit_code locate(struct call *call)
 {
+	if (flag_is_set(call, "explain") == (call->argument_count > 0))
+		die(REPLICA_INVALID, "locate takes either a block's ID or --explain");
+	if (flag_is_set(call, "explain"))
+		return explain_placement(call);
 	struct replica_block block = block_named(call, call->arguments[0]);
 	struct replica_result result;
 	json_t *status = ask_members(call), *copy;
@@ -115,10 +120,9 @@ COMMAND(nodes) = {
 COMMAND(locate) = {
 	.name = "locate",
 	.group = GROUP_CLUSTER,
-	.arguments = "ID",
-	.min_arguments = 1,
+	.arguments = "ID|--explain",
 	.max_arguments = 1,
 	.summary = "show the nodes and racks that hold a block",
-	.flags = {POOL_FLAG, {"gen", "N", "accept no generation below this"}},
+	.flags = {POOL_FLAG, {"gen", "N", "accept no generation below this"}, EXPLAIN_FLAGS},
 	.run = locate,
 };

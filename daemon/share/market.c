@@ -7,8 +7,9 @@
 #include "rmp/rmp.h"
 #include "share/state.h"
 
-/* A node that was never measured looks fast, so that it is tried and measured. */
-#define UNMEASURED_BYTES_PER_S 1e11
+/* Until anything is measured, links are taken to be fast, so that they are tried. */
+#define UNMEASURED_BYTES_PER_S 12.5e9
+#define DISCOUNT_BYTES GIB
 #define LEAST_FREE_BYTES MIB
 
 struct seller *market_seller(struct market *market, node_id id)
@@ -64,8 +65,9 @@ static void spread_racks(struct market *market)
 	qsort(ring, market->ring_count, sizeof(struct seller *), by_ring_position);
 }
 
-static void lay_ring(struct core *core, struct market *market)
+void market_configure(struct core *core)
 {
+	struct market *market = market_of(core);
 	for (struct seller *seller = market->sellers; seller; seller = seller->hh.next)
 		seller->member = NULL;
 	market->ring_count = members_count(core->members);
@@ -77,25 +79,16 @@ static void lay_ring(struct core *core, struct market *market)
 	for (size_t i = 0; i < market->ring_count; i++)
 		if (market->ring[i]->id == core->settings->self)
 			market->self_index = i;
-	market->stale = false;
 }
 
 struct market *market_of(struct core *core)
 {
-	struct market *market = &core->share->market;
-	if (market->stale || !market->ring)
-		lay_ring(core, market);
-	return market;
+	return &core->share->market;
 }
 
 void market_free(struct market *market)
 {
-	struct seller *seller = market->sellers;
-	HASH_CLEAR(hh, market->sellers);
-	for (struct seller *next; seller; seller = next) {
-		next = seller->hh.next;
-		free(seller);
-	}
+	FREE_HASH_TABLE(market->sellers);
 	free(market->ring);
 }
 
@@ -110,23 +103,52 @@ const char *seller_obstacle(const struct seller *seller, uint64_t bytes)
 		return "draining";
 	if (member->free_bytes < MAX(bytes, LEAST_FREE_BYTES))
 		return "full";
+	if (unbooked_bytes(member) < bytes)
+		return "full, but for what is reserved";
 	return NULL;
+}
+
+const struct load *report_load(const struct core *core, const struct report *report)
+{
+	static const struct load none;
+	return core->now_ns < report->void_ns ? &report->load : &none;
+}
+
+/* A peer that was never the limit is at least as fast as this node's link. */
+static uint64_t known_bytes_per_s(const struct core *core, struct rmp_path path)
+{
+	return path.capacity_bytes_per_s ? path.capacity_bytes_per_s : gauge_bytes_per_s(core);
+}
+
+static double or_fast(uint64_t bytes_per_s)
+{
+	return bytes_per_s ? (double)bytes_per_s : UNMEASURED_BYTES_PER_S;
+}
+
+double seller_bytes_per_s(const struct core *core, const struct seller *seller)
+{
+	return or_fast(known_bytes_per_s(core, rmp_path(core->rmp, seller->id)));
 }
 
 struct ask seller_ask(const struct core *core, const struct seller *seller, uint64_t bytes)
 {
 	const struct member *member = seller->member;
 	struct rmp_path path = rmp_path(core->rmp, seller->id);
+	uint64_t bytes_per_s = known_bytes_per_s(core, path);
 	struct ask ask = {
-		.bytes_per_s = path.capacity_bytes_per_s ? (double)path.capacity_bytes_per_s
-							 : UNMEASURED_BYTES_PER_S,
-		.backlog_bytes = seller->pending_bytes + member->buffered_bytes,
+		.measured = bytes_per_s != 0,
+		.bytes_per_s = or_fast(bytes_per_s),
+		.backlog_bytes = seller->pending_bytes + member->buffered_bytes +
+				 report_load(core, &seller->quote)->pending_bytes,
 		.round_trip_ns = path.round_trip_ns,
-		.fullness = 1 - (double)member->free_bytes /
+		.fullness = 1 - (double)unbooked_bytes(member) /
 					(double)MAX(member->capacity_bytes, member->free_bytes + 1),
 	};
 	double seconds = (double)ask.round_trip_ns / SECOND +
 			 (double)(ask.backlog_bytes + bytes) / ask.bytes_per_s;
-	ask.price = seconds * (1 + ask.fullness * ask.fullness);
+	/* A node that is passed over lowers its price, so that one that has recovered is noticed.
+	 */
+	double discount = 1 + (double)seller->passed_bytes / DISCOUNT_BYTES;
+	ask.price = seconds * (1 + ask.fullness * ask.fullness) / discount;
 	return ask;
 }

@@ -5,6 +5,13 @@
 
 #include "cluster/members.h"
 #include "core.h"
+#include "wire/share.h"
+
+/* A load as a peer last told it. */
+struct report {
+	struct load load;
+	uint64_t void_ns;
+};
 
 struct seller {
 	UT_hash_handle hh;
@@ -14,6 +21,12 @@ struct seller {
 	double ring_position;
 	double ticket;          /* its lot in the draw among equal asks */
 	uint64_t pending_bytes; /* what this node's writes have yet to send it */
+	uint64_t passed_bytes;  /* placed elsewhere since it was last chosen */
+
+	struct load demand;    /* this node's on it, at the last tally */
+	struct report quote;   /* that of all other nodes on it */
+	struct report inbound; /* its own on this node */
+	bool told_demand, told_quote;
 };
 
 /* The ring is the same on every node, and spreads each rack evenly around it. */
@@ -22,20 +35,21 @@ struct market {
 	struct seller **ring;
 	size_t ring_count, self_index;
 	unsigned rack_count;
-	bool stale; /* the members have changed since the ring was laid */
 
 	uint64_t drawn_ns, placed_bytes; /* when the tickets were first used, and for how much */
 };
 
 /* What one more write would meet on a node. */
 struct ask {
+	bool measured;
 	double bytes_per_s;
 	uint64_t backlog_bytes, round_trip_ns;
 	double fullness; /* 0 to 1 */
 	double price;    /* the seconds that the write would take, marked up for fullness */
 };
 
-struct market *market_of(struct core *core); /* with its ring up to date */
+struct market *market_of(struct core *core);
+void market_configure(struct core *core); /* lays the ring */
 void market_free(struct market *market);
 struct seller *market_seller(struct market *market, node_id id); /* or NULL */
 
@@ -44,6 +58,13 @@ static inline struct seller *market_ahead(const struct market *market, size_t st
 	return market->ring[(market->self_index + steps) % market->ring_count];
 }
 
+static inline uint64_t unbooked_bytes(const struct member *member)
+{
+	return member->free_bytes - MIN(member->free_bytes, member->booked_bytes);
+}
+
 /* Why the node can take no copy of that size; NULL if it can. */
 const char *seller_obstacle(const struct seller *seller, uint64_t bytes);
+double seller_bytes_per_s(const struct core *core, const struct seller *seller);
+const struct load *report_load(const struct core *core, const struct report *report); /* or none */
 struct ask seller_ask(const struct core *core, const struct seller *seller, uint64_t bytes);

@@ -18,18 +18,32 @@
 
 static uint64_t priced_bytes(const struct placement *placement)
 {
-	return placement->bytes ? placement->bytes : UNKNOWN_BYTES;
+	return placement->tender.bytes ? placement->tender.bytes : UNKNOWN_BYTES;
 }
 
-static void consider(struct core *core, struct placement *placement, struct seller *seller)
+static struct candidate *consider(struct core *core, struct placement *placement,
+				  struct seller *seller)
 {
-	placement->candidates[placement->candidate_count++] = (struct candidate){
+	struct candidate *candidate = &placement->candidates[placement->candidate_count++];
+	*candidate = (struct candidate){
 		.seller = seller,
 		.ask = seller_ask(core, seller, priced_bytes(placement)),
+		.feasible = auction_is_feasible(core, seller, &placement->tender),
 	};
+	return candidate;
 }
 
-static size_t in_rack(const struct placement *placement, unsigned rack, bool only_chosen)
+static size_t circle_peers(const struct core *core)
+{
+	return MAX(CIRCLE_PEERS, core->settings->replicas + 1);
+}
+
+size_t placement_reach(const struct core *core)
+{
+	return 2 * circle_peers(core);
+}
+
+size_t placement_in_rack(const struct placement *placement, unsigned rack, bool only_chosen)
 {
 	size_t count = 0;
 	for (size_t i = 0; i < placement->candidate_count; i++)
@@ -38,30 +52,34 @@ static size_t in_rack(const struct placement *placement, unsigned rack, bool onl
 	return count;
 }
 
-/* The circle is the next usable nodes; it reaches further only for the racks that it lacks. */
+/*
+ * The circle is the next usable nodes. It reaches further only for the racks that it lacks, or a
+ * little further for a deadline that too few of them can meet.
+ */
 static void gather_circle(struct core *core, struct market *market, struct placement *placement)
 {
-	size_t circle = 1 + MAX(CIRCLE_PEERS, core->settings->replicas + 1);
-	size_t racks_wanted = MIN(market->rack_count, core->settings->replicas), racks = 0;
+	size_t replicas = core->settings->replicas, racks = 0, feasible = 0;
 	for (size_t step = 0; step < market->ring_count; step++) {
-		bool complete = placement->candidate_count >= circle;
-		if (complete &&
-		    (racks >= racks_wanted || placement->candidate_count == CANDIDATES_MAX))
+		size_t count = placement->candidate_count;
+		bool complete =
+			count > (feasible < replicas ? placement_reach(core) : circle_peers(core));
+		if (count == CANDIDATES_MAX ||
+		    (complete && racks >= MIN(market->rack_count, replicas)))
 			return;
 		struct seller *seller = market_ahead(market, step);
-		if (seller_obstacle(seller, placement->bytes))
+		if (seller_obstacle(seller, placement->tender.bytes))
 			continue;
-		bool new_rack = in_rack(placement, seller->rack, false) == 0;
+		bool new_rack = placement_in_rack(placement, seller->rack, false) == 0;
 		racks += new_rack;
 		if (new_rack || !complete)
-			consider(core, placement, seller);
+			feasible += consider(core, placement, seller)->feasible;
 	}
 }
 
 /* Exponential lots divided by free space: the lowest wins in proportion to that space. */
 static double lot(double fraction, const struct member *member)
 {
-	return -log(1 - fraction) / (double)member->free_bytes;
+	return -log(1 - fraction) / (double)(unbooked_bytes(member) + 1);
 }
 
 static void draw_tickets(struct core *core, struct market *market, struct placement *placement)
@@ -101,20 +119,23 @@ static double lowest_price(const struct placement *placement, field among)
 /* Those still in the running for the next copy. A second rack is taken at any price. */
 static field contenders(const struct placement *placement)
 {
-	field open = 0, in_service = 0, new_rack = 0, affordable = 0;
+	field open = 0, feasible = 0, in_service = 0, new_rack = 0, affordable = 0;
 	bool one_rack = false;
 	for (size_t i = 0; i < placement->candidate_count; i++) {
 		const struct candidate *candidate = &placement->candidates[i];
-		size_t neighbours = in_rack(placement, candidate->seller->rack, true);
+		size_t neighbours = placement_in_rack(placement, candidate->seller->rack, true);
 		one_rack |= neighbours == placement->nodes.count;
 		if (candidate->chosen)
 			continue;
 		open |= (field)1 << i;
+		feasible |= (field)candidate->feasible << i;
 		in_service |= (field)(candidate->seller->member->duty == DUTY_IN_SERVICE) << i;
 		new_rack |= (field)(neighbours == 0) << i;
 	}
 	if (one_rack && new_rack)
 		open = new_rack;
+	if (open & feasible)
+		open &= feasible;
 	if (open & in_service)
 		open &= in_service;
 	double lowest = lowest_price(placement, open);
@@ -144,40 +165,71 @@ static void choose(struct placement *placement, struct candidate *candidate)
 	node_set_add(&placement->nodes, candidate->seller->id);
 }
 
-static bool refuse(struct core *core, const struct placement *placement, struct error *error)
+bool placement_refuse(struct core *core, const struct placement *placement, const char *what,
+		      unsigned needed, struct error *error)
 {
 	struct market *market = market_of(core);
 	size_t full = 0;
-	fail(error, REPLICA_UNREACHABLE, "a write needs %u nodes, and %u of %zu can take it",
-	     core->settings->min_replicas, placement->nodes.count, market->ring_count);
+	fail(error, REPLICA_UNREACHABLE, "%s needs %u nodes, and %zu of %zu can take it", what,
+	     needed, placement->candidate_count, market->ring_count);
 	for (size_t step = 0; step < market->ring_count; step++) {
 		const struct seller *seller = market_ahead(market, step);
-		const char *obstacle = seller_obstacle(seller, placement->bytes);
+		const char *obstacle = seller_obstacle(seller, placement->tender.bytes);
 		if (!obstacle)
 			continue;
-		full += strcmp(obstacle, "full") == 0;
+		full += strncmp(obstacle, "full", strlen("full")) == 0;
 		fail(error, error->code, "%s; %s: %s", error->text, seller->member->name, obstacle);
 	}
-	if (placement->nodes.count + full >= core->settings->min_replicas)
+	if (placement->candidate_count + full >= needed)
 		error->code = REPLICA_NO_SPACE;
 	return false;
 }
 
-bool placement_plan(struct core *core, uint64_t bytes, struct placement *placement,
-		    struct error *error)
+void placement_gather(struct core *core, const struct tender *tender, struct placement *placement)
 {
 	struct market *market = market_of(core);
-	placement->bytes = bytes;
-	placement->candidate_count = placement->nodes.count = 0;
+	placement->tender = *tender;
+	placement->candidate_count = 0;
 	gather_circle(core, market, placement);
 	draw_tickets(core, market, placement);
+}
+
+/* The ways to pick the other copies from the feasible peers; at least 1. */
+static double count_feasible_sets(const struct placement *placement)
+{
+	double peers = 0, sets = 1;
+	for (size_t i = 1; i < placement->candidate_count; i++)
+		peers += placement->candidates[i].feasible;
+	for (int picked = 1; picked < placement->nodes.count; picked++)
+		sets *= (peers + 1 - picked) / picked;
+	return MAX(sets, 1);
+}
+
+void placement_choose(struct core *core, struct placement *placement)
+{
+	placement->nodes = (struct node_set){0};
+	for (size_t i = 0; i < placement->candidate_count; i++)
+		placement->candidates[i].chosen = false;
 	if (placement->candidate_count &&
-	    placement->candidates[0].seller == market_ahead(market, 0))
+	    placement->candidates[0].seller->id == core->settings->self)
 		choose(placement, &placement->candidates[0]);
 	while (placement->nodes.count < MIN(core->settings->replicas, placement->candidate_count))
 		choose(placement, cheapest(placement));
-	return placement->nodes.count >= core->settings->min_replicas ||
-	       refuse(core, placement, error);
+	placement->feasible_sets = count_feasible_sets(placement);
+}
+
+bool placement_plan(struct core *core, const struct tender *tender, struct placement *placement,
+		    struct error *error)
+{
+	unsigned needed = core->settings->min_replicas;
+	placement_gather(core, tender, placement);
+	placement_choose(core, placement);
+	if (placement->nodes.count < needed)
+		return placement_refuse(core, placement, "a write", needed, error);
+	for (size_t i = 0; i < placement->candidate_count; i++)
+		if (placement->candidates[i].chosen && !placement->candidates[i].feasible)
+			return auction_refuse(core, placement->candidates[i].seller, tender, error);
+	return true;
 }
 
 void placement_take(struct core *core, const struct placement *placement)
@@ -185,6 +237,12 @@ void placement_take(struct core *core, const struct placement *placement)
 	struct market *market = market_of(core);
 	market->drawn_ns = core->now_ns;
 	market->placed_bytes += priced_bytes(placement);
+	for (size_t i = 0; i < placement->candidate_count; i++) {
+		const struct candidate *candidate = &placement->candidates[i];
+		candidate->seller->passed_bytes += priced_bytes(placement);
+		if (candidate->chosen)
+			candidate->seller->passed_bytes = 0;
+	}
 }
 
 /* Spares. The choice rests on the key and the members alone, so that holders agree on it. */
@@ -208,7 +266,7 @@ node_id share_spare(struct core *core, const struct block_key *key, const struct
 	double best_lot = 0;
 	for (size_t i = 0; i < market->ring_count; i++) {
 		const struct seller *seller = market->ring[i];
-		if (node_set_has(holders, seller->id) || seller_obstacle(seller, 0))
+		if (node_set_has(holders, seller->id) || seller_obstacle(seller, 1))
 			continue;
 		unsigned rank = 1 + 2 * (seller->member->duty == DUTY_IN_SERVICE) +
 				!holds_rack(market, holders, seller->rack);

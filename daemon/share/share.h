@@ -1,6 +1,7 @@
 /* Where a write goes, and whose bytes go next. */
 #pragma once
 
+#include "base/counter.h"
 #include "base/error.h"
 #include "core.h"
 
@@ -25,12 +26,16 @@ struct share_identity {
 struct share *share_new(struct core *core);
 void share_reconfigure(struct core *core);
 void share_free(struct core *core);
+struct counter_list share_counters(const struct core *core);
 
 /* Whether that user may use the pool at all. `error` may be NULL. */
 bool share_permits(struct core *core, const char *pool, const struct share_identity *identity,
 		   struct error *error);
 
-/* Admits a write, and fills `nodes` unless it names some. NULL if the write is refused. */
+/*
+ * Admits a write, and fills `nodes` unless it names some. NULL if the write is refused. While its
+ * quota is in doubt the flow is not served; then `owner` gets write_resume() or write_refuse().
+ */
 struct share_flow *share_admit(struct core *core, const char *pool, const struct share_terms *terms,
 			       struct node_set *nodes, void *owner, struct error *error);
 /* The write grows by `bytes`; false if it may not. */
@@ -40,6 +45,11 @@ void share_settle(struct share_flow *flow, bool stored);
 
 /* The best node to take one more copy of a block on `holders`; 0 if there is none. */
 node_id share_spare(struct core *core, const struct block_key *key, const struct node_set *holders);
+
+/* The part of this node's link that a heal wins while clients are busy; always above 0. */
+double share_heal_fraction(struct core *core, unsigned copies_left);
+/* The space on this node that is set aside for reservations. */
+uint64_t share_booked_bytes(const struct core *core);
 
 /* `stream` is NULL when the only replica is local. */
 struct share_queue *share_queue_new(struct core *core, struct rmp_stream *stream);

@@ -1,81 +1,43 @@
-/* Placement alone, over a table of members and paths that each test fills in. */
+/* Where writes go. */
 #include <stdio.h>
 #include <string.h>
 
-#include "rmp/rmp.h"
 #include "share/placement.h"
-#include "share/state.h"
+#include "sim/fluid.h"
 #include "unit/runner.h"
 
-enum { NODES_MAX = 256, LINK_BYTES_PER_S = 120 * 1000 * 1000 };
-
-struct members {
-	struct member all[NODES_MAX];
-	size_t count;
-};
-
-static struct members table;
-static uint64_t rates[NODES_MAX];
-static struct settings settings;
-static struct share share;
-static struct core core;
+static struct fluid *fluid;
+static struct core *core;
 static struct error error;
-
-size_t members_count(const struct members *members)
-{
-	return members->count;
-}
-
-const struct member *members_at(const struct members *members, size_t index)
-{
-	return &members->all[index];
-}
-
-/* A node's ID is its index plus one. */
-struct rmp_path rmp_path(const struct rmp *rmp UNUSED, node_id peer)
-{
-	return (struct rmp_path){.up = true, .capacity_bytes_per_s = rates[peer - 1]};
-}
 
 static struct member *node(node_id id)
 {
-	return &table.all[id - 1];
+	return fluid_node(fluid, id)->member;
 }
 
 static void become(node_id id)
 {
-	settings.self = id;
-	share.market.stale = true;
+	core = &fluid_node(fluid, id)->core;
 }
 
 static void build(size_t count, size_t per_rack)
 {
-	market_free(&share.market);
-	share = (struct share){0};
-	settings = (struct settings){.replicas = 3, .min_replicas = 2};
-	core = (struct core){.settings = &settings, .members = &table, .share = &share};
-	table.count = count;
-	for (node_id id = 1; id <= count; id++) {
-		*node(id) = (struct member){.id = id,
-					    .alive = true,
-					    .disks_usable = true,
-					    .capacity_bytes = 100 * GIB,
-					    .free_bytes = 100 * GIB};
-		snprintf(node(id)->name, NAME_BYTES, "n%u", id);
-		snprintf(node(id)->rack, NAME_BYTES, "r%zu", (id - 1) / per_rack);
-		rates[id - 1] = LINK_BYTES_PER_S;
-	}
+	if (fluid)
+		fluid_free(fluid);
+	fluid = fluid_new(1, count, per_rack);
 	become(1);
 }
 
 static struct node_set place(uint64_t bytes)
 {
-	struct placement placement;
-	core.now_ns++;
-	if (!placement_plan(&core, bytes, &placement, &error))
-		return (struct node_set){0};
-	placement_take(&core, &placement);
-	return placement.nodes;
+	struct node_set nodes = {0};
+	core->now_ns++;
+	struct share_flow *flow =
+		share_admit(core, "default", &(struct share_terms){.expected_bytes = bytes}, &nodes,
+			    NULL, &error);
+	if (flow)
+		share_settle(flow, true);
+	return nodes;
 }
 
 static unsigned times_chosen(node_id id, unsigned writes, uint64_t bytes)
@@ -101,7 +63,7 @@ START_TEST(the_first_copy_is_local_and_copies_span_racks)
 	static const size_t shapes[][3] = {{3, 3, 1},   {6, 3, 2},   {6, 2, 3},
 					   {21, 20, 2}, {41, 20, 3}, {64, 8, 3}};
 	build(shapes[_i][0], shapes[_i][1]);
-	for (node_id self = 1; self <= table.count; self++) {
+	for (node_id self = 1; self <= fluid->members.count; self++) {
 		become(self);
 		for (int i = 0; i < 20; i++) {
 			struct node_set set = place(4096);
@@ -152,7 +114,7 @@ START_TEST(too_few_nodes_is_an_error_that_names_the_others)
 START_TEST(copies_follow_free_space)
 {
 	build(5, 5);
-	settings.replicas = 2;
+	fluid_node(fluid, 1)->settings.replicas = 2;
 	node(2)->free_bytes = node(2)->capacity_bytes = 300 * GIB;
 	ck_assert_double_eq_tol(times_chosen(2, 4000, 4096) / 4000.0, 0.5, 0.03);
 }
@@ -160,10 +122,16 @@ START_TEST(copies_follow_free_space)
 START_TEST(slow_and_backlogged_nodes_are_passed_over)
 {
 	build(6, 6);
-	rates[1] /= 10;
-	market_seller(market_of(&core), 3)->pending_bytes = 100 * MIB;
+	fluid_node(fluid, 2)->bytes_per_s /= 10;
+	static struct transfer rival = {.nodes = {1, {3}}};
+	fluid_write(&rival, fluid_node(fluid, 6), "default",
+		    (struct share_terms){.expected_bytes = 100 * MIB});
+	fluid_run(fluid, 50 * MILLISECOND);
 	ck_assert_uint_eq(times_chosen(2, 100, 8 * MIB), 0);
 	ck_assert_uint_eq(times_chosen(3, 100, 8 * MIB), 0);
+	/* Now and then the slow one is tried again. */
+	unsigned tries = times_chosen(2, 4000, 8 * MIB);
+	ck_assert(tries > 0 && tries < 10);
 }
 
 START_TEST(a_plan_foretells_the_next_write)
@@ -171,8 +139,8 @@ START_TEST(a_plan_foretells_the_next_write)
 	build(8, 8);
 	for (int i = 0; i < 50; i++) {
 		struct placement plan;
-		core.now_ns++;
-		ck_assert(placement_plan(&core, MIB, &plan, &error));
+		core->now_ns++;
+		ck_assert(placement_plan(core, &(struct tender){.bytes = MIB}, &plan, &error));
 		struct node_set set = place(MIB);
 		ck_assert(node_set_equal(&set, &plan.nodes));
 	}
@@ -185,25 +153,25 @@ START_TEST(spares_prefer_a_new_rack_and_every_holder_agrees)
 	for (int i = 0; i < 100; i++) {
 		struct block_key key = block_key_of("default", (uint8_t[REPLICA_ID_BYTES]){i});
 		become(1);
-		node_id spare = share_spare(&core, &key, &holders);
+		node_id spare = share_spare(core, &key, &holders);
 		become(4);
-		ck_assert_uint_eq(share_spare(&core, &key, &holders), spare);
+		ck_assert_uint_eq(share_spare(core, &key, &holders), spare);
 		node_set_add(&spares, spare);
 	}
 	ck_assert(node_set_equal(&spares, &(struct node_set){3, {7, 8, 9}}));
 	build(2, 2);
-	ck_assert_uint_eq(share_spare(&core, &(struct block_key){0}, &(struct node_set){2, {1, 2}}),
+	ck_assert_uint_eq(share_spare(core, &(struct block_key){0}, &(struct node_set){2, {1, 2}}),
 			  0);
 }
 
 /* With three copies, a multicast group is a pair of receivers. */
-static bool grouped[NODES_MAX][NODES_MAX], partners[NODES_MAX][NODES_MAX];
+static bool grouped[FLUID_NODES_MAX][FLUID_NODES_MAX], partners[FLUID_NODES_MAX][FLUID_NODES_MAX];
 
 static void write_from_every_node(void)
 {
 	memset(grouped, 0, sizeof grouped);
 	memset(partners, 0, sizeof partners);
-	for (node_id self = 1; self <= table.count; self++) {
+	for (node_id self = 1; self <= fluid->members.count; self++) {
 		become(self);
 		for (int i = 0; i < 200; i++) {
 			struct node_set set = place(4096);
@@ -217,11 +185,11 @@ static void write_from_every_node(void)
 }
 
 /* The pairs with an end among the nodes [first, end). */
-static size_t pairs_touching(bool pairs[NODES_MAX][NODES_MAX], size_t first, size_t end)
+static size_t pairs_touching(bool pairs[FLUID_NODES_MAX][FLUID_NODES_MAX], size_t first, size_t end)
 {
 	size_t count = 0;
 	for (size_t a = first; a < end; a++)
-		for (size_t b = 0; b < table.count; b++)
+		for (size_t b = 0; b < fluid->members.count; b++)
 			count += pairs[a][b] && (b < first || b > a);
 	return count;
 }

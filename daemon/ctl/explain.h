@@ -1,0 +1,14 @@
+/* replicactl locate --explain: where the next write would go, and why. */
+#pragma once
+
+#include "ctl/command.h"
+
+#define EXPLAIN_FLAGS \
+	{"explain", NULL, "instead, show where the next write would go, and why"}, \
+		{"size", "SIZE", "with --explain: the size of that write"}, \
+	{ \
+		"deadline", "DURATION", "with --explain: its deadline" \
+	}
+
+/* For a command with POOL_FLAG and EXPLAIN_FLAGS. */
+enum exit_code explain_placement(struct call *call);

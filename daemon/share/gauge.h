@@ -1,0 +1,19 @@
+/*
+ * What this node's link carries. Delta-CC learns that only from a load that fills the link, so its
+ * figure is kept across restarts, and a node that never had one can time a short download instead.
+ */
+#pragma once
+
+#include "core.h"
+
+struct gauge {
+	uint64_t remembered_bytes_per_s;
+	bool probing;
+};
+
+void gauge_open(struct core *core);
+uint64_t gauge_bytes_per_s(const struct core *core); /* 0 if it is not known */
+/* Stores the present figure if it has changed much. */
+void gauge_remember(struct core *core);
+/* Starts a measurement, unless the figure is known. */
+void gauge_probe(struct core *core);

@@ -1,0 +1,154 @@
+"""Placement, pools, deadlines and reservations in the lab. Needs root. Name cases to pick them."""
+
+import json
+import random
+import statistics
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import Callable, Sequence, Union
+
+from harness import MIB, Cluster, Node, Settings, random_file
+
+Load = tuple[Node, Sequence[Union[str, int]]]
+
+RUN_S = 3
+
+
+def rates(*loads: Load, seconds: float = RUN_S) -> list[float]:
+    """Runs `replicactl bench` on each node at once, and returns each one's MB/s."""
+    with ExitStack() as stack:
+        benches = [stack.enter_context(node.ctl_in_background(
+            "bench", "--size", "1M", "--depth", 8, "--time", seconds, "--json", *options))
+            for node, options in loads]
+        results = [json.loads(bench.communicate()[0]) for bench in benches]
+    assert not any(result["errors"] for result in results), results
+    return [result["mb_per_s"] for result in results]
+
+
+def verdict(what: str, figure: str, met: bool) -> bool:
+    print(f"{what:58} {figure}{'' if met else '  SHORT'}", flush=True)
+    return met
+
+
+def slow_node() -> bool:
+    """At 200 Mbit/s, where two cores can fill six links; the slow link is a tenth of that."""
+    with Cluster(6, lab=True, rate="200mbit", tmpfs=True) as cluster:
+        return slow_node_in(cluster, [1, 2, 3, 4, 5], "20mbit", "five writers at 200 Mbit/s")
+
+
+def slow_node_gigabit() -> bool:
+    with Cluster(6, lab=True, tmpfs=True) as cluster:
+        return slow_node_in(cluster, [3, 5], "100mbit", "two writers at 1 Gbit/s")
+
+
+def slow_node_in(cluster: Cluster, writers: list[int], slow_rate: str, name: str) -> bool:
+    loads: list[Load] = [(cluster[host], ()) for host in writers]
+    cluster[6].stop()
+    rates(*loads, seconds=1)
+    without = sum(rates(*loads))
+    cluster.lab("rate", 6, slow_rate)
+    cluster.start()
+    beside = sum(rates(*loads))
+    return verdict(f"{name}, beside a slow node and without it",
+                   f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}",
+                   beside >= 0.9 * without)
+
+
+def weights() -> bool:
+    pools: Settings = {"pool gold": {"weight": 3}, "pool bronze": {"weight": 1}}
+    met = True
+    with Cluster(3, lab=True, tmpfs=True, settings=pools) as cluster:
+        [alone] = rates((cluster[1], ("--pool", "bronze")))
+        met &= verdict("the lighter pool alone", f"{alone:.1f} MB/s", alone >= 110)
+        for name, host in ("one sender", 1), ("two senders", 2):
+            gold, bronze = rates((cluster[1], ("--pool", "gold")),
+                                 (cluster[host], ("--pool", "bronze")), seconds=2 * RUN_S)
+            met &= verdict(f"pools weighted 3:1, from {name}",
+                           f"{gold:.1f} : {bronze:.1f} MB/s = {gold / bronze:.2f}",
+                           abs(gold / bronze / 3 - 1) <= 0.05)
+    return met
+
+
+def quota() -> bool:
+    with Cluster(3, lab=True, tmpfs=True, settings={"pool p": {"quota": "64M"}}) as cluster:
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(lambda node: node.ctl("bench", "--pool", "p", "--size", "1M", "--time",
+                                                   2, "--keep", check=False), cluster))
+        blocks = len(cluster[1].ls("--pool", "p"))
+    return verdict("a quota of 64 MiB, 32 writes at a time on each of 3 nodes",
+                   f"{blocks} MiB stored", blocks == 64)
+
+
+def reservation() -> bool:
+    with Cluster(4, lab=True, tmpfs=True) as cluster:
+        booked = cluster[1].json("reserve", "--bytes", "500M", "--rate", "70M", "--duration", "1h")
+        nodes = ("--nodes", ",".join(booked["nodes"]))
+        reserved, *others = rates((cluster[1], ("--reservation", booked["id"])),
+                                  *[(cluster[host], nodes) for host in (1, 2, 4)])
+        met = verdict("70M (73.4 MB/s) reserved, against three saturating writers",
+                      f"{reserved:.1f} MB/s; they get {sum(others):.1f}",
+                      reserved >= 0.95 * 70 * MIB / 1e6)
+        [unused] = rates((cluster[1], nodes))
+        met &= verdict("another writer while it is not in use", f"{unused:.1f} MB/s", unused > 105)
+    return met
+
+
+def booking() -> bool:
+    with Cluster(3, lab=True) as cluster:
+        times_ms = []
+        for _ in range(21):
+            began_s = time.monotonic()
+            cluster[1].ctl("reserve", "--bytes", "1M", "--rate", "70M", "--duration", "1h")
+            times_ms.append(1000 * (time.monotonic() - began_s))
+    first_ms, *rest_ms = times_ms
+    return verdict("booking on a real disk, the whole command",
+                   f"median {statistics.median(rest_ms):.1f} ms, worst {max(rest_ms):.1f}; "
+                   f"{first_ms:.0f} for the first, which measures the links", max(rest_ms) < 50)
+
+
+def deadlines() -> bool:
+    """The simulator's nodes and jobs at a fifth of their rates and sizes."""
+    links_mbit = [200, 200, 100, 200, 100, 50]
+    draw = random.Random(1)
+    jobs, start_s = [], 0.0
+    for _ in range(150):
+        start_s += draw.expovariate(13)
+        jobs.append((start_s, draw.choices(range(1, 7), links_mbit)[0], draw.randrange(8),
+                     draw.choice([0.5, 1, 2, 4])))
+
+    with Cluster(6, lab=True, rate="200mbit", tmpfs=True) as cluster:
+        files = [random_file(cluster.directory / f"job{i}", 2_000_000 + i * 2_000_000 // 7)
+                 for i in range(8)]
+        for host, mbit in enumerate(links_mbit, 1):
+            cluster.lab("rate", host, f"{mbit}mbit")
+        rates(*[(node, ()) for node in cluster], seconds=1)
+
+        def missed(options: Callable[[int, float], list[str]]) -> int:
+            def misses(job: tuple[float, int, int, float]) -> bool:
+                at_s, host, size, deadline_s = job
+                time.sleep(max(0, began_s + at_s - time.monotonic()))
+                put = cluster[host].ctl("put", files[size], *options(host, deadline_s), check=False)
+                return put.code != 0 or time.monotonic() > began_s + at_s + deadline_s
+
+            began_s = time.monotonic()
+            with ThreadPoolExecutor(len(jobs)) as threads:
+                return sum(threads.map(misses, jobs))
+
+        def blindly(host: int, _: float) -> list[str]:
+            hosts = [host, *draw.sample([other for other in range(1, 7) if other != host], 2)]
+            return ["--nodes", ",".join(f"n{each}" for each in hosts)]
+
+        auction = missed(lambda _, deadline_s: ["--deadline", f"{deadline_s}s"])
+        aware, blind = missed(lambda *_: []), missed(blindly)
+    return verdict(f"deadlines missed of {len(jobs)}: auction, no bids, random nodes",
+                   f"{auction}, {aware}, {blind}", auction < aware and auction < blind)
+
+
+CASES = [slow_node, slow_node_gigabit, weights, quota, reservation, booking, deadlines]
+
+if __name__ == "__main__":
+    by_name = {case.__name__: case for case in CASES}
+    if not all([by_name[name]() for name in sys.argv[1:] or by_name]):
+        sys.exit("some figures fall short")
