@@ -35,6 +35,8 @@ struct call *call_find(struct replica *replica, replica_call id)
 
 void call_move(struct call *call, struct call_queue *queue)
 {
+	if (call->queue == queue)
+		return;
 	if (call->queue)
 		TAILQ_REMOVE(call->queue, call, link);
 	call->queue = queue;

@@ -63,9 +63,11 @@ static bool has_work(const struct replica_writer *writer)
 	return !step->has_barrier || writer->unanswered_barriers < CLIENT_BARRIERS_MAX;
 }
 
+/* The step that is taking the write down has begun to end already, and gets its place here. */
 static void end_step(struct call *step)
 {
 	step->step.writer = NULL;
+	call_move(step, &step->replica->ended);
 	call_end(step);
 }
 

@@ -1,0 +1,1 @@
+"""Benchmarks. Each bench_*.py is a program; the rest is what they share."""
