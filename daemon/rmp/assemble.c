@@ -17,13 +17,18 @@ static bool exceeds_credit(const struct rmp *rmp, const struct inbound *inbound)
 	       rmp->undelivered_bytes > 8 * rmp_budget_bytes(rmp) + least;
 }
 
+static bool is_within_credit(const struct rmp *rmp, const struct inbound *inbound, uint64_t number)
+{
+	return number < inbound->frames.first + FRAMES_IN_FLIGHT_MAX &&
+	       !exceeds_credit(rmp, inbound);
+}
+
 /* NULL if the frame needs nothing more. */
 static struct arriving_frame *needy_frame(struct rmp *rmp, struct inbound *inbound, uint64_t number)
 {
 	if (number < inbound->frames.first)
 		return NULL;
-	if (number - inbound->frames.first >= FRAMES_IN_FLIGHT_MAX ||
-	    exceeds_credit(rmp, inbound)) {
+	if (!is_within_credit(rmp, inbound, number)) {
 		session_refuse(rmp, inbound->peer, "it sent more than its credit");
 		return NULL;
 	}
@@ -42,6 +47,20 @@ static void allocate(struct rmp *rmp, struct inbound *inbound, struct arriving_f
 	rmp->undelivered_bytes += bytes;
 }
 
+void assemble_refetch(struct rmp *rmp, struct inbound *inbound, uint64_t number)
+{
+	struct channel_message damaged = {
+		.kind = CHANNEL_DAMAGED, .stream = inbound->id, .frame = number};
+	session_send(rmp, inbound->peer, LANE_CONTROL, &damaged);
+}
+
+static void condemn(struct rmp *rmp, struct inbound *inbound, uint64_t number)
+{
+	rmp->counters.frames_damaged.value++;
+	((struct arriving_frame *)frame_ring_at(&inbound->frames, number))->state = FRAME_DAMAGED;
+	assemble_refetch(rmp, inbound, number);
+}
+
 /* NULL unless pieces of a frame of that shape are wanted. */
 static struct arriving_frame *gathering_frame(struct rmp *rmp, struct inbound *inbound,
 					      uint64_t number, size_t bytes, size_t count)
@@ -55,7 +74,7 @@ static struct arriving_frame *gathering_frame(struct rmp *rmp, struct inbound *i
 	}
 	if (frame->bytes.length == bytes && frame->count == count)
 		return frame;
-	session_refuse(rmp, inbound->peer, "it gave a frame two lengths");
+	condemn(rmp, inbound, number);
 	return NULL;
 }
 
@@ -67,13 +86,9 @@ static void open_if_whole(struct rmp *rmp, struct inbound *inbound, uint64_t num
 	if (seal_open(&inbound->seal, number, (struct slice){0}, frame->bytes, frame->bytes.data)) {
 		frame->state = FRAME_OPENED;
 		inbound_deliver(rmp, inbound);
-		return;
+	} else {
+		condemn(rmp, inbound, number);
 	}
-	rmp->counters.frames_damaged.value++;
-	frame->state = FRAME_DAMAGED;
-	struct channel_message damaged = {
-		.kind = CHANNEL_DAMAGED, .stream = inbound->id, .frame = number};
-	session_send(rmp, inbound->peer, LANE_CONTROL, &damaged);
 }
 
 void assemble_whole(struct rmp *rmp, struct inbound *inbound, const struct channel_message *message)
@@ -149,7 +164,9 @@ static bool place(struct rmp *rmp, struct inbound *inbound, uint64_t number, str
 static void take_data(struct rmp *rmp, struct inbound *inbound, const struct data_header *header,
 		      uint64_t number, struct slice run, size_t datagram_bytes, uint64_t arrived_ns)
 {
-	if (!gathering_frame(rmp, inbound, number, header->frame_bytes, header->count)) {
+	/* A check is short enough to guess, so a datagram must not be able to end the session. */
+	if (!is_within_credit(rmp, inbound, number) ||
+	    !gathering_frame(rmp, inbound, number, header->frame_bytes, header->count)) {
 		rmp->counters.datagrams_duplicate.value += howmany(run.length, datagram_bytes);
 		return;
 	}

@@ -4,6 +4,7 @@
 
 #define LEAST_ALLOWANCE_NS (500 * MICROSECOND)
 #define ALLOWANCE_MAX_NS (4 * MILLISECOND)
+#define STUCK_NS (40 * MILLISECOND)
 #define SWITCHING_NS (100 * MILLISECOND)
 
 static void await_stragglers(const struct rmp *rmp, struct inbound *inbound)
@@ -40,12 +41,12 @@ void gaps_note_straggler(struct inbound *inbound, uint64_t position)
 }
 
 /* Of a frame that is wholly missing, even the number of datagrams is unknown. */
-static uint64_t missing_from(const struct inbound *inbound, uint64_t number)
+static uint64_t missing_from(const struct inbound *inbound, uint64_t number, uint64_t from,
+			     uint64_t to)
 {
-	const struct gaps *gaps = &inbound->gaps;
 	uint64_t start = position_of(number, 0);
-	uint64_t missing = datagram_bits(MAX(gaps->judged, start) - start,
-					 MIN(gaps->pending - start, FRAME_DATAGRAMS_MAX));
+	uint64_t missing =
+		datagram_bits(MAX(from, start) - start, MIN(to - start, FRAME_DATAGRAMS_MAX));
 	const struct arriving_frame *frame = frame_ring_at(&inbound->frames, number);
 	if (frame && frame->state != FRAME_GATHERING)
 		return 0;
@@ -81,22 +82,43 @@ static void send_naks(struct rmp *rmp, struct inbound *inbound, struct channel_m
 	message->naks.count = 0;
 }
 
-static void judge(struct rmp *rmp, struct inbound *inbound)
+static void ask(struct rmp *rmp, struct inbound *inbound, uint64_t from, uint64_t to, bool anew)
 {
-	struct gaps *gaps = &inbound->gaps;
 	struct channel_message message = {.kind = CHANNEL_NAK, .stream = inbound->id};
-	uint64_t number = MAX(gaps->judged / FRAME_DATAGRAMS_MAX, inbound->frames.first);
-	for (; position_of(number, 0) < gaps->pending; number++) {
-		struct nak nak = {number, missing_from(inbound, number)};
+	uint64_t number = MAX(from / FRAME_DATAGRAMS_MAX, inbound->frames.first);
+	for (; position_of(number, 0) < to; number++) {
+		struct nak nak = {number, missing_from(inbound, number, from, to)};
 		if (!nak.missing)
 			continue;
-		tell_capacity(rmp, inbound, nak);
+		if (anew)
+			tell_capacity(rmp, inbound, nak);
 		message.naks.frames[message.naks.count++] = nak;
 		if (message.naks.count == NAK_FRAMES_MAX)
 			send_naks(rmp, inbound, &message);
 	}
 	send_naks(rmp, inbound, &message);
-	gaps->judged = gaps->pending;
+}
+
+/*
+ * One request is enough, unless a forged header made it come before the frame existed. So a stream
+ * that stays stuck asks again; the sender repeats nothing that it has already given.
+ */
+void gaps_take_announce(struct rmp *rmp, struct inbound *inbound, uint64_t horizon)
+{
+	struct gaps *gaps = &inbound->gaps;
+	uint64_t first = inbound->frames.first;
+	gaps_advance(rmp, inbound, horizon, horizon);
+	if (gaps->stuck_frame != first || horizon <= position_of(first, 0)) {
+		gaps->stuck_frame = first;
+		gaps->stuck_ns = rmp->now_ns;
+	}
+	if (rmp->now_ns < gaps->stuck_ns + STUCK_NS)
+		return;
+	gaps->stuck_ns = rmp->now_ns;
+	ask(rmp, inbound, 0, horizon, false);
+	const struct arriving_frame *frame = frame_ring_at(&inbound->frames, first);
+	if (frame && frame->state == FRAME_DAMAGED)
+		assemble_refetch(rmp, inbound, first);
 }
 
 uint64_t gaps_poll(struct rmp *rmp, struct inbound *inbound)
@@ -106,7 +128,8 @@ uint64_t gaps_poll(struct rmp *rmp, struct inbound *inbound)
 		return NEVER;
 	if (rmp->now_ns < gaps->due_ns)
 		return gaps->due_ns;
-	judge(rmp, inbound);
+	ask(rmp, inbound, gaps->judged, gaps->pending, true);
+	gaps->judged = gaps->pending;
 	if (!gaps->beyond)
 		return NEVER;
 	await_stragglers(rmp, inbound);

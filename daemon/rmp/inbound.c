@@ -101,7 +101,7 @@ void inbound_take_announce(struct rmp *rmp, struct rmp_peer *peer, const struct 
 		session_refuse(rmp, peer, "it announced more frames than may be in flight");
 		return;
 	}
-	gaps_advance(rmp, inbound, announce->horizon, announce->horizon);
+	gaps_take_announce(rmp, inbound, announce->horizon);
 	inbound->report_due = true;
 }
 

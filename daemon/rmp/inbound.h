@@ -23,6 +23,7 @@ struct gaps {
 	bool beyond;      /* there are more gaps past `pending` */
 	uint64_t proven;  /* a gap before this is a loss on a path that works */
 	uint64_t due_ns, allowance_ns;
+	uint64_t stuck_frame, stuck_ns;
 };
 
 struct inbound {
@@ -68,11 +69,13 @@ void assemble_whole(struct rmp *rmp, struct inbound *inbound,
 		    const struct channel_message *message);
 void assemble_repair(struct rmp *rmp, struct inbound *inbound,
 		     const struct channel_message *message);
+void assemble_refetch(struct rmp *rmp, struct inbound *inbound, uint64_t number);
 void assemble_drop(struct rmp *rmp, struct inbound *inbound, struct arriving_frame *frame);
 
 /* gaps.c */
 /* Everything before `to` has been sent; what lies between the horizon and `from` is missing. */
 void gaps_advance(struct rmp *rmp, struct inbound *inbound, uint64_t from, uint64_t to);
+void gaps_take_announce(struct rmp *rmp, struct inbound *inbound, uint64_t horizon);
 void gaps_note_straggler(struct inbound *inbound, uint64_t position);
 uint64_t gaps_poll(struct rmp *rmp, struct inbound *inbound);
 
