@@ -189,9 +189,9 @@ void checksums_salt(uint8_t *checksums, size_t length, uint64_t serial, uint32_t
 	}
 }
 
-void roster_layout(struct codec *codec, void *fields)
+void disk_roster_layout(struct codec *codec, void *fields)
 {
-	struct roster *roster = fields;
+	struct disk_roster *roster = fields;
 	codec_u64(codec, &roster->epoch);
 	codec_u16(codec, &roster->working);
 	codec_u16(codec, &roster->count);

@@ -83,14 +83,14 @@ uint32_t record_check(const struct record *record, const uint8_t *payload);
 void checksums_salt(uint8_t *checksums, size_t length, uint64_t serial, uint32_t position);
 
 /* The value of the note "store/roster". */
-struct roster {
+struct disk_roster {
 	uint64_t epoch;
 	/* The disks at work come first, then those that may still return. */
 	uint16_t working, count;
 	uint64_t disks[ROSTER_MAX];
 };
 
-void roster_layout(struct codec *codec, void *roster);
+void disk_roster_layout(struct codec *codec, void *roster);
 
 /* The value of the note "store/scrub/DISK". */
 struct scrub_place {

@@ -61,6 +61,8 @@ struct segment {
 	uint32_t written_bytes; /* from its start; overwriting needs no allocation */
 	uint32_t readers;
 	bool needs_rewrite; /* a frame or a table is damaged */
+	bool lost_records;  /* as the start found */
+	bool pinned;        /* it has lost records since, and cannot be compacted */
 	bool allocated;     /* it may take space in the file system */
 };
 
@@ -104,7 +106,7 @@ struct volume {
 	uint32_t segment_bytes, extent_max_bytes, batch_max_bytes;
 	struct segment *segments;
 	uint32_t segment_count, used_segments, max_segments;
-	uint64_t live_bytes, capacity_bytes;
+	uint64_t live_bytes, capacity_bytes, available_bytes;
 	uint64_t measured_ns, unmeasured_bytes;
 
 	LIST_HEAD(, transfer) transfers;
@@ -136,7 +138,7 @@ struct store {
 	struct volume **volumes;
 	size_t volume_count;
 	uint64_t sequence;
-	struct roster roster;
+	struct disk_roster roster;
 	struct store_writer *writers; /* by key */
 	void *notes;                  /* JudySL: name to struct note, the newest on any disk */
 	struct waiters deferred;
@@ -176,6 +178,7 @@ struct volume *volume_new(struct store *store, size_t number);
 void volume_grow(struct volume *volume, uint32_t segment_count);
 void volume_measure(struct volume *volume);
 uint64_t volume_free_bytes(const struct volume *volume);
+bool volume_refuse_as_full(struct volume *volume, struct error *error);
 void volume_charge(struct volume *volume, uint32_t segment, int64_t bytes);
 void volume_charge_extent(struct volume *volume, const struct extent *extent, int64_t sign);
 void volume_charge_attributes(struct volume *volume, const struct copy *copy, int64_t sign);
@@ -221,6 +224,7 @@ struct scan_result {
 	bool damaged;       /* it should be rewritten */
 	bool lost;          /* some synced records are not in the table */
 	bool torn;          /* an incomplete end was left out */
+	bool payload_damaged;
 };
 
 typedef void scan_done(void *context, const struct scan_result *result, const struct error *error);

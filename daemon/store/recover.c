@@ -243,6 +243,7 @@ static void take_segment(struct volume *volume, const struct scan_result *result
 	segment->written_bytes =
 		result->kind == SEGMENT_CLOSED ? volume->segment_bytes : result->end;
 	segment->needs_rewrite = result->damaged;
+	segment->lost_records = result->lost || result->torn;
 	store->counters.damaged_frames.value += result->damaged && !result->lost;
 	store->counters.torn_batches.value += result->torn;
 	weigh_as_newest(volume, result);

@@ -6,7 +6,7 @@ static const char roster_note[] = "store/roster";
 /* More than a lost end of a log can have used, so no cursor comes to mean other changes. */
 #define SEQUENCE_LEAP (UINT64_C(1) << 22)
 
-static bool lists(const struct roster *roster, size_t count, uint64_t disk_id)
+static bool lists(const struct disk_roster *roster, size_t count, uint64_t disk_id)
 {
 	for (size_t i = 0; i < count; i++)
 		if (roster->disks[i] == disk_id)
@@ -16,8 +16,8 @@ static bool lists(const struct roster *roster, size_t count, uint64_t disk_id)
 
 void roster_update(struct store *store, bool lost_records)
 {
-	const struct roster *old = &store->roster;
-	struct roster roster = {0};
+	const struct disk_roster *old = &store->roster;
+	struct disk_roster roster = {0};
 	bool changed = lost_records;
 	FOR_WORKING_VOLUMES (store, volume) {
 		changed |= !lists(old, old->working, volume->facts.stamp.disk_id);
@@ -31,7 +31,7 @@ void roster_update(struct store *store, bool lost_records)
 			roster.disks[roster.count++] = old->disks[i];
 	roster.epoch = random_next(&store->random) | 1;
 	store->roster = roster;
-	notes_set_now(store, roster_note, roster_layout, &roster);
+	notes_set_now(store, roster_note, disk_roster_layout, &roster);
 }
 
 /* Once a tombstone is forgotten, a disk that is away could bring its block back. */
@@ -40,7 +40,7 @@ void roster_retire_absent(struct store *store)
 	if (store->roster.count == store->roster.working)
 		return;
 	store->roster.count = store->roster.working;
-	notes_set_now(store, roster_note, roster_layout, &store->roster);
+	notes_set_now(store, roster_note, disk_roster_layout, &store->roster);
 }
 
 static bool is_recovered(const struct volume *volume)
@@ -53,8 +53,8 @@ static void read_newest_roster(struct store *store)
 	uint64_t newest = 0, sequence;
 	for (size_t i = 0; i < store->volume_count; i++) {
 		struct message note = {.head = notes_on(store->volumes[i], roster_note, &sequence)};
-		struct roster roster;
-		if (sequence > newest && codec_decode(roster_layout, note, &roster)) {
+		struct disk_roster roster;
+		if (sequence > newest && codec_decode(disk_roster_layout, note, &roster)) {
 			newest = sequence;
 			store->roster = roster;
 		}
@@ -63,7 +63,7 @@ static void read_newest_roster(struct store *store)
 
 static bool is_retired(const struct volume *volume)
 {
-	const struct roster *roster = &volume->store->roster;
+	const struct disk_roster *roster = &volume->store->roster;
 	uint64_t sequence;
 	return notes_on(volume, roster_note, &sequence).length &&
 	       (volume->index.block_count || volume->index.tombstone_count) &&

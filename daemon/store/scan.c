@@ -191,9 +191,8 @@ static void take_batch(struct scan *scan, const struct frame *frame)
 	table = slice_view(utstring_body(&scan->table) + start, frame->table_bytes);
 	if (scan->seen_count % 1024 == 0)
 		scan->seen = must_resize(scan->seen, scan->seen_count + 1024, sizeof *scan->seen);
-	scan->seen[scan->seen_count++] =
-		(struct seen_batch){frame->offset, scan->offset, start,
-				    scan->has_footer || payloads_are_whole(scan, frame, table)};
+	scan->seen[scan->seen_count++] = (struct seen_batch){
+		frame->offset, scan->offset, start, payloads_are_whole(scan, frame, table)};
 }
 
 /* Leaves out what an earlier use of the segment, or a run that was cut short, left behind. */
@@ -228,6 +227,7 @@ static void conclude(struct scan *scan)
 		}
 		result->lost |= batch->offset > MAX(result->end, SECTOR_BYTES);
 		result->damaged |= batch->offset > result->end;
+		result->payload_damaged |= !batch->intact;
 		result->end = batch->end;
 	}
 	result->lost |= MAX(result->end, SECTOR_BYTES) < scan->durable;

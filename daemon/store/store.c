@@ -150,6 +150,8 @@ static uint64_t poll_volume(struct volume *volume)
 	bool settle = now_ns >= volume->settle_ns;
 	writers_poll(volume, settle);
 	uint64_t wake_ns = upkeep_poll(volume);
+	if (volume->state != VOLUME_WORKING)
+		return NEVER;
 	if (settle) {
 		volume->settle_ns = NEVER;
 		journal->wanted_durable = journal->placed;

@@ -1,5 +1,6 @@
 /* A disk's segments, its space, and its end. */
 #include <assert.h>
+#include <inttypes.h>
 #include <stdarg.h>
 
 #include "store/internal.h"
@@ -56,6 +57,7 @@ void volume_measure(struct volume *volume)
 	volume->max_segments = MIN(limit, FILE_MAX_BYTES) / volume->segment_bytes;
 	uint64_t usable = volume->max_segments - MIN(volume->max_segments, RESERVED_SEGMENTS);
 	volume->capacity_bytes = usable * volume->segment_bytes * LIVE_PERCENT_MAX / 100;
+	volume->available_bytes = space.available_bytes;
 	volume->measured_ns = volume->store->now_ns;
 	volume->unmeasured_bytes = 0;
 }
@@ -65,6 +67,14 @@ uint64_t volume_free_bytes(const struct volume *volume)
 	uint64_t taken = volume->live_bytes + volume->gathered_bytes;
 	bool starved = volume->retry_ns != NEVER;
 	return starved ? 0 : volume->capacity_bytes - MIN(volume->capacity_bytes, taken);
+}
+
+bool volume_refuse_as_full(struct volume *volume, struct error *error)
+{
+	volume->store->counters.full_refusals.value++;
+	return fail(error, REPLICA_NO_SPACE,
+		    "disk %s is full: it holds %" PRIu64 " of %" PRIu64 " bytes",
+		    volume->facts.path, volume->live_bytes, volume->capacity_bytes);
 }
 
 void volume_charge(struct volume *volume, uint32_t segment, int64_t bytes)

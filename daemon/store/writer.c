@@ -401,14 +401,6 @@ void writer_overtake(struct store_writer *writer, uint64_t generation, enum repl
 	stop(writer, fenced, &error);
 }
 
-static bool refuse_as_full(struct volume *volume, struct error *error)
-{
-	volume->store->counters.full_refusals.value++;
-	return fail(error, REPLICA_NO_SPACE,
-		    "disk %s is full: it holds %" PRIu64 " of %" PRIu64 " bytes",
-		    volume->facts.path, volume->live_bytes, volume->capacity_bytes);
-}
-
 static bool may_open(const struct store *store, const struct store_write *write,
 		     struct error *error)
 {
@@ -457,7 +449,7 @@ static struct volume *take_over(struct store *store, const struct store_write *w
 		return NULL;
 	}
 	if (!block->copy.generation && !volume_free_bytes(volume)) {
-		refuse_as_full(volume, error);
+		volume_refuse_as_full(volume, error);
 		return NULL;
 	}
 	bool implied = block_is_managed(&write->key) && write->generation == MANAGED_GENERATION;
@@ -522,7 +514,7 @@ void store_write_append(struct store_writer *writer, const struct span *span)
 		return;
 	}
 	if (span->data.length > volume_free_bytes(volume)) {
-		refuse_as_full(volume, &error);
+		volume_refuse_as_full(volume, &error);
 		stop(writer, true, &error);
 		return;
 	}
