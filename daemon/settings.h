@@ -28,9 +28,9 @@ struct pool_settings {
 	char name[NAME_BYTES];
 	char parent[NAME_BYTES]; /* a configured pool, with no cycle; empty at the top */
 	unsigned weight;
+	bool restricted;             /* to `users` and `groups` */
 	uint64_t quota_bytes;        /* 0: none */
 	uint64_t urgent_bytes_per_s; /* UINT64_MAX: not set */
-	bool restricted;             /* to these users and groups */
 	uint32_t *users, *groups;
 	size_t user_count, group_count;
 };

@@ -15,7 +15,7 @@ man: $(MAN_PAGES)
 
 $(MAN_PAGES): $(BUILD)/%: %.md man/typeset.sed
 	@mkdir -p $(@D)
-	lowdown -s -Tman --out-no-smarty -M source='replicad $(VERSION)' -o $@ $<
+	lowdown -s -Tman --out-no-smarty --parse-no-super -M source='replicad $(VERSION)' -o $@ $<
 	sed -i -f man/typeset.sed $@
 
 # $(call put,MODE,FILES,FOLDER)

@@ -298,7 +298,7 @@ const struct config_key cluster_keys[] = {
 	{"key_file", &path_type, AT(key_file), "cluster.key", 0, PATH_MAX - 1},
 	{"replicas", &count_type, AT(settings.replicas), NULL, 1, REPLICA_NODES_MAX},
 	{"min_replicas", &count_type, AT(settings.min_replicas), NULL, 1, REPLICA_NODES_MAX},
-	{"multicast_groups", &groups_type, AT(settings), "239.192.16.0/20", 0, 0},
+	{"multicast_groups", &groups_type, AT(settings), "239.192.0.0/14", 0, 0},
 	{"multicast_port", &port_type, AT(settings.multicast_port), "7401", 1, UINT16_MAX},
 	{"rebuild_after", &duration_type, AT(settings.rebuild_after_ns), "10m", SECOND, 365 * DAY},
 	{0},

@@ -11,18 +11,19 @@ from typing import Iterator
 
 import pytest
 
-from harness import BUILD, Lab, run, wait_for
-from machines import Machine, bootstrap, in_tree, overlay
+from harness import BUILD, ROOT, Lab, run, wait_for
+from package.machines import Machine, bootstrap, in_tree, overlay
 
-PACKAGES = sorted((BUILD / "deb").glob("*.deb"))
+PACKAGES = [path for path in (BUILD / "deb").glob("*.deb") if "dbgsym" not in path.name]
 # Places that a unit's usual hardening would hide or make read-only.
 DISKS = ["/var/lib/replicad", "/home/big disk", "/usr/local/blocks", "/var/tmp/blocks"]
+KEY_FILE = "etc/replicad/cluster.key"
 
 pytestmark = pytest.mark.timeout(1200)
 
 
 def install(folder: Path) -> list[Path]:
-    """Returns the layers of a tree with the packages. DEBIAN_TREE names a clean one to reuse."""
+    """Returns the layers of a tree ready for the daemon. DEBIAN_TREE names a clean one to reuse."""
     tree = Path(os.environ.get("DEBIAN_TREE", folder / "debian"))
     if not tree.exists():
         bootstrap(tree)
@@ -31,17 +32,32 @@ def install(folder: Path) -> list[Path]:
         for package in PACKAGES:
             shutil.copy(package, root / "root")
         in_tree(root, "apt-get install -y --no-install-recommends /root/*.deb")
+        # Its dependencies stay, since the lab reaches no mirror.
+        in_tree(root, "dpkg --purge replicad-hdfs replicad; userdel replicad")
     return [folder / "installed/changes", tree]
 
 
-def set_up(machine: Machine, key: bytes) -> None:
+def readme_commands(block: int) -> list[str]:
+    section = (ROOT / "README.md").read_text().partition("## Set up a cluster")[2]
+    return re.findall(r"(?s)```sh\n(.*?)```", section)[block].splitlines()
+
+
+def edit_configuration(machine: Machine) -> None:
     config = machine.root / "etc/replicad/replicad.conf"
     disks = "\n".join(f"data = {disk} size=256M" for disk in DISKS)
     config.write_text(re.sub(r"(?m)^data = .*", disks, config.read_text())
                       + "".join(f"n{host} = 10.77.0.{host}\n" for host in (1, 2, 3)))
-    machine("install -m 600 /dev/stdin /etc/replicad/cluster.key", stdin=key)
-    machine("replicad --format")
-    machine("systemctl enable --now replicad")
+
+
+def follow_readme(machine: Machine, first: Machine) -> None:
+    for command in readme_commands(0):
+        if command.startswith("editor "):
+            assert machine.service("ActiveState") == "inactive"
+            edit_configuration(machine)
+        elif "keygen" in command and machine is not first:
+            shutil.copy(first.root / KEY_FILE, machine.root / KEY_FILE)
+        else:
+            machine(f"cd /root; {command}")
 
 
 @pytest.fixture(scope="module")
@@ -53,11 +69,8 @@ def machines() -> Iterator[list[Machine]]:
         cleanup.callback(lab.close)
         booted = [Machine(cleanup, overlay(cleanup, layers, folder / f"n{host}"), lab, host)
                   for host in (1, 2, 3)]
-        assert booted[0].service("ActiveState") == "inactive"
-        booted[0]("replicactl keygen /etc/replicad/cluster.key")
-        key = (booted[0].root / "etc/replicad/cluster.key").read_bytes()
         for machine in booted:
-            set_up(machine, key)
+            follow_readme(machine, booted[0])
         yield booted
 
 
@@ -77,9 +90,15 @@ def test_lintian_finds_no_error() -> None:
     run("lintian", "--fail-on", "error", *(BUILD / "deb").glob("*.changes"), timeout_s=600)
 
 
+def test_the_readmes_first_commands_work(n1: Machine) -> None:
+    printed = n1("\n".join(readme_commands(1))).text
+    print(printed)
+    assert printed.endswith(n1("cat /etc/os-release").text)
+
+
 def test_the_service_is_confined(n1: Machine) -> None:
     assert n1(f"ps -o user= -p {n1.service('MainPID')}").text.strip() == "replicad"
-    n1("systemd-analyze verify replicad.service replicad.socket")
+    n1("systemd-analyze verify --man=no replicad.service replicad.socket")
     n1("systemd-analyze security --threshold=20 replicad")
 
 
