@@ -73,6 +73,7 @@ static void become_durable(struct volume *volume, uint64_t number)
 	}
 	journal->durable = MAX(journal->durable, number);
 	journal->confirm_ns = NEVER;
+	index_synced(&volume->index, journal_horizon(volume));
 }
 
 static void wake_reached(struct journal *journal)

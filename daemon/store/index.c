@@ -357,8 +357,11 @@ void index_put(struct index *index, struct block *block)
 	pack(entry, block);
 
 	uint64_t list_at = tally(index, entry, label, 1) ? entry->sequence : 0;
-	if (listed_at && listed_at != list_at)
+	if (listed_at && listed_at != list_at && index->replaying)
 		JudyLDel(&index->changes, listed_at, PJE0);
+	else if (listed_at && listed_at != list_at)
+		*(Word_t *)inserted(JudyLIns(&index->superseded, entry->sequence, PJE0)) =
+			listed_at;
 	if (list_at && listed_at != list_at)
 		*inserted(JudyLIns(&index->changes, list_at, PJE0)) = entry;
 
@@ -401,10 +404,21 @@ bool index_next(const struct index *index, const struct block_key *after, struct
 	return false;
 }
 
-bool index_next_change(const struct index *index, uint64_t after, struct block *block)
+uint64_t index_next_change(const struct index *index, uint64_t after, struct block *block)
 {
 	Word_t sequence = after;
-	return found(index, content(JudyLNext(index->changes, &sequence, PJE0)), block);
+	return found(index, content(JudyLNext(index->changes, &sequence, PJE0)), block) ? sequence
+											: 0;
+}
+
+void index_synced(struct index *index, uint64_t sequence)
+{
+	Word_t newer = 0;
+	for (void **older;
+	     (older = JudyLFirst(index->superseded, &newer, PJE0)) && newer <= sequence;) {
+		JudyLDel(&index->changes, *(Word_t *)older, PJE0);
+		JudyLDel(&index->superseded, newer, PJE0);
+	}
 }
 
 uint64_t index_pool_bytes(const struct index *index, const char *name)
@@ -442,5 +456,6 @@ void index_clear(struct index *index)
 		release_label(index, label);
 	}
 	JudyLFreeArray(&index->changes, PJE0);
+	JudyLFreeArray(&index->superseded, PJE0);
 	*index = (struct index){.charge = index->charge};
 }

@@ -51,9 +51,11 @@ static inline bool block_is_void(const struct block *block)
 }
 
 struct index {
-	void *pools;     /* JudySL: name to struct pool */
-	void *changes;   /* JudyL: sequence to entry, unless void */
-	void *label_ids; /* JudyL: number to struct label */
+	void *pools;      /* JudySL: name to struct pool */
+	void *changes;    /* JudyL: sequence to entry, unless void */
+	void *superseded; /* JudyL: an unsynced sequence to the one before, which stays listed */
+	bool replaying;   /* so nothing is unsynced */
+	void *label_ids;  /* JudyL: number to struct label */
 	struct label *labels, *last_label;
 	struct slab *slabs;
 	struct entry *spare_entries;
@@ -66,8 +68,13 @@ struct index {
 bool index_get(const struct index *index, const struct block_key *key, struct block *block);
 void index_put(struct index *index, struct block *block);
 void index_unpack(const struct index *index, struct entry *entry, struct block *block);
-/* The first entry past `after` (NULL: of all), and the first that is not void past a sequence. */
+/* The first entry past `after` (NULL: of all). */
 bool index_next(const struct index *index, const struct block_key *after, struct block *block);
-bool index_next_change(const struct index *index, uint64_t after, struct block *block);
+/*
+ * The first change past `after`, and its sequence; 0 if there is none. A change stays listed until
+ * the key's next is synced, since a crash would bring it back behind the cursors.
+ */
+uint64_t index_next_change(const struct index *index, uint64_t after, struct block *block);
+void index_synced(struct index *index, uint64_t sequence);
 uint64_t index_pool_bytes(const struct index *index, const char *pool);
 void index_clear(struct index *index);

@@ -65,14 +65,18 @@ uint64_t store_changes(const struct store *store, uint64_t cursor, store_visitor
 	FOR_WORKING_VOLUMES (store, volume)
 		horizon = MIN(horizon, journal_horizon(volume));
 	for (;;) {
-		struct block first = {.sequence = UINT64_MAX}, next;
-		FOR_WORKING_VOLUMES (store, volume)
-			if (index_next_change(&volume->index, cursor, &next) &&
-			    next.sequence < first.sequence)
+		struct block first, next;
+		uint64_t least = UINT64_MAX;
+		FOR_WORKING_VOLUMES (store, volume) {
+			uint64_t sequence = index_next_change(&volume->index, cursor, &next);
+			if (sequence && sequence < least) {
+				least = sequence;
 				first = next;
-		if (!first.entry || first.sequence > horizon)
+			}
+		}
+		if (least == UINT64_MAX || least > horizon)
 			return cursor;
-		cursor = first.sequence;
+		cursor = least;
 		if (!visit_block(store, &first, visit, context))
 			return cursor;
 	}

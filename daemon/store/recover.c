@@ -278,6 +278,7 @@ static void end_recovery(struct volume *volume)
 	free(recovery->parts);
 	free(recovery);
 	volume->recovery = NULL;
+	volume->index.replaying = false;
 }
 
 static void scan_more(struct volume *volume);
@@ -312,5 +313,6 @@ static void on_synced(struct transfer *transfer, const struct error *error UNUSE
 void volume_recover(struct volume *volume)
 {
 	volume->recovery = NEW(struct recovery);
+	volume->index.replaying = true;
 	transfer_start(&volume->recovery->sync, volume, DISK_SYNC, 0, (struct slice){0}, on_synced);
 }
