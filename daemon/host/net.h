@@ -21,11 +21,17 @@ enum {
 	BURST_DATAGRAMS_MAX = 64,
 };
 
+/* The latest multicast burst that is known to have left the host. */
+struct departure {
+	uint64_t at_ns, wait_ns; /* when it left, and how long it had queued */
+	uint64_t wire_bytes;     /* all that was multicast up to its end */
+};
+
 struct net_facts {
 	uint32_t mtu;                  /* of the interface that holds the node's address */
 	uint32_t receive_buffer_bytes; /* what the kernel really granted */
-	uint64_t clock_ns;     /* this instant, on the clock that stamps arriving datagrams */
-	uint64_t send_wait_ns; /* how long a recent burst queued before it left the host */
+	uint64_t clock_ns; /* this instant, on the clock that stamps arriving datagrams */
+	struct departure departure;
 	/* What else crosses the interface, such as TCP. */
 	uint64_t other_in_bytes_per_s, other_out_bytes_per_s;
 };

@@ -9,7 +9,6 @@
 
 #define TRAFFIC_SPAN_NS (10 * MILLISECOND)
 #define TRAFFIC_MEMORY_NS (30 * MILLISECOND)
-#define WAIT_REMEMBERED_NS (100 * MILLISECOND)
 
 bool udp_set_option(int socket, int level, int name, int value)
 {
@@ -181,14 +180,11 @@ void udp_measure_other_traffic(struct udp *udp, uint64_t now_ns)
 
 struct net_facts udp_facts(const struct udp *udp)
 {
-	uint64_t now_ns = monotonic_ns();
 	return (struct net_facts){
 		.mtu = interface_now(udp->interface).mtu,
 		.receive_buffer_bytes = udp->granted_buffer_bytes,
-		.clock_ns = now_ns,
-		.send_wait_ns = now_ns < udp->timing.answered_ns + WAIT_REMEMBERED_NS
-					? udp->timing.wait_ns
-					: 0,
+		.clock_ns = monotonic_ns(),
+		.departure = udp->timing.latest,
 		.other_in_bytes_per_s = (uint64_t)fmax(udp->other.in_rate, 0),
 		.other_out_bytes_per_s = (uint64_t)fmax(udp->other.out_rate, 0),
 	};

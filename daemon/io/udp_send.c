@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define TIMING_GAP_NS (400 * MICROSECOND)
+#define UNANSWERED_NS (100 * MILLISECOND)
 
 enum {
 	SEND_BUFFER_BYTES = 4 * 1024 * 1024,
@@ -55,20 +56,23 @@ static void take_stamp(struct udp *udp, struct msghdr *message, uint64_t now_ns)
 	if (about.ee_origin != SO_EE_ORIGIN_TIMESTAMPING)
 		return;
 	uint32_t burst = about.ee_data;
-	uint64_t *queued_ns = &udp->timing.queued_ns[burst % UDP_TIMED_BURSTS];
+	struct timed_burst *timed = &udp->timing.bursts[burst % UDP_TIMED_BURSTS];
 	uint64_t at_ns = udp_nanoseconds(stamp.ts[0]);
 	if (about.ee_info == SCM_TSTAMP_SCHED && (int32_t)(burst - udp->timing.next_queued) >= 0) {
 		udp->timing.next_queued = burst + 1;
-		*queued_ns = at_ns;
+		*timed = (struct timed_burst){now_ns, at_ns, udp->timing.wire_bytes};
 	} else if (about.ee_info == SCM_TSTAMP_SND &&
 		   (int32_t)(burst - udp->timing.next_left) >= 0) {
 		udp->timing.next_left = burst + 1;
-		udp->timing.wait_ns = at_ns - *queued_ns < SECOND ? at_ns - *queued_ns : 0;
+		uint64_t wait_ns =
+			at_ns - timed->queued_wall_ns < SECOND ? at_ns - timed->queued_wall_ns : 0;
+		udp->timing.latest =
+			(struct departure){timed->sent_ns + wait_ns, wait_ns, timed->wire_bytes};
 		udp->timing.answered_ns = now_ns;
 	}
 }
 
-static void read_stamps(struct udp *udp, uint64_t now_ns)
+static int read_stamps(struct udp *udp, uint64_t now_ns)
 {
 	struct mmsghdr stamps[STAMPS_PER_READ];
 	alignas(struct cmsghdr) char controls[STAMPS_PER_READ][STAMP_CONTROL_BYTES];
@@ -78,6 +82,17 @@ static void read_stamps(struct udp *udp, uint64_t now_ns)
 	int count = recvmmsg(udp->data_socket, stamps, STAMPS_PER_READ, MSG_ERRQUEUE, NULL);
 	for (int i = 0; i < count; i++)
 		take_stamp(udp, &stamps[i].msg_hdr, now_ns);
+	return count;
+}
+
+static void time_departure(struct udp *udp, uint64_t now_ns)
+{
+	udp->timing.asked_ns = now_ns;
+	while (read_stamps(udp, now_ns) == STAMPS_PER_READ)
+		;
+	/* With a driver that stamps nothing, bursts are taken to leave at once. */
+	if (now_ns > udp->timing.answered_ns + UNANSWERED_NS)
+		udp->timing.latest = (struct departure){now_ns, 0, udp->timing.wire_bytes};
 }
 
 static void add_control(struct msghdr *message, int level, int type, const void *value,
@@ -161,12 +176,12 @@ int udp_send_burst(struct udp *udp, struct endpoint to, const struct iovec *part
 			     ? send_segmented(udp, socket, message, datagram_bytes, timed)
 			     : send_whole(socket, message, 0, timed);
 	udp->counters.local_drops.value += result == -ENOBUFS || result == -EAGAIN;
-	if (result == 0)
-		udp->other.ours.out_bytes +=
-			length + howmany(length, datagram_bytes) * UDP_PACKET_HEADERS_BYTES;
+	size_t wire_bytes =
+		result ? 0 : length + howmany(length, datagram_bytes) * UDP_PACKET_HEADERS_BYTES;
+	udp->other.ours.out_bytes += wire_bytes;
+	udp->timing.wire_bytes += multicast ? wire_bytes : 0;
 	if (timed) {
-		udp->timing.asked_ns = now_ns;
-		read_stamps(udp, now_ns);
+		time_departure(udp, now_ns);
 		udp_measure_other_traffic(udp, now_ns);
 	}
 	return result;

@@ -37,6 +37,10 @@ struct udp_group {
 	unsigned interface_index;
 };
 
+struct timed_burst {
+	uint64_t sent_ns, queued_wall_ns, wire_bytes;
+};
+
 struct udp {
 	struct event_base *base;
 	struct udp_options options;
@@ -53,9 +57,10 @@ struct udp {
 	int data_socket; /* nothing polls it, so its timestamps wake nobody */
 	bool segments_by_hand;
 	struct {
-		uint64_t asked_ns, answered_ns, wait_ns;
+		uint64_t asked_ns, answered_ns, wire_bytes;
+		struct departure latest;
 		uint32_t next_queued, next_left;
-		uint64_t queued_ns[UDP_TIMED_BURSTS];
+		struct timed_burst bursts[UDP_TIMED_BURSTS];
 	} timing;
 
 	struct {

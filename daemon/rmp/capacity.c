@@ -6,7 +6,7 @@
 
 #include "wire/datagram.h"
 
-#define FIRST_RATE 8e6
+#define FIRST_RATE 24e6
 #define LEAST_RATE 250e3
 
 #define USED_TO_GROW 0.7   /* a rate that is not being used proves nothing */

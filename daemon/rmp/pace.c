@@ -8,6 +8,7 @@
 #define HELD_NS (10 * MILLISECOND)
 #define COMPRESS_HELD_NS (5 * MILLISECOND)
 #define PEAK_WAIT_NS (4 * MILLISECOND)
+#define WAIT_REMEMBERED_NS (100 * MILLISECOND)
 #define ANNOUNCE_NS MILLISECOND
 #define ANNOUNCE_GAP_MAX_NS (50 * MILLISECOND)
 
@@ -158,8 +159,10 @@ static double demand_of(const struct rmp_stream *stream, double unheld)
 }
 
 /* The wait of the burst at hand is not known yet, so it is taken to be the worst of late. */
-static uint64_t peak_wait_ns(struct rmp *rmp, uint64_t wait_ns)
+static uint64_t peak_wait_ns(struct rmp *rmp, const struct net_facts *facts)
 {
+	bool recent = facts->clock_ns < facts->departure.at_ns + WAIT_REMEMBERED_NS;
+	uint64_t wait_ns = recent ? facts->departure.wait_ns : 0;
 	if (wait_ns >= rmp->peak_wait.wait_ns || rmp->now_ns > rmp->peak_wait.at_ns + PEAK_WAIT_NS)
 		rmp->peak_wait = (typeof(rmp->peak_wait)){wait_ns, rmp->now_ns};
 	return rmp->peak_wait.wait_ns;
@@ -172,8 +175,7 @@ void pace_multicast(struct rmp_stream *stream, struct data_header header, uint64
 	struct net_facts facts = rmp->net->facts(rmp->net);
 	header.stream = stream->id;
 	header.frame = (uint32_t)frame;
-	header.wait = (uint8_t)MIN(peak_wait_ns(rmp, facts.send_wait_ns) /
-					   (DATA_WAIT_UNIT_US * MICROSECOND),
+	header.wait = (uint8_t)MIN(peak_wait_ns(rmp, &facts) / (DATA_WAIT_UNIT_US * MICROSECOND),
 				   DATA_WAIT_UNKNOWN);
 	header.sent_us = (uint32_t)(facts.clock_ns / MICROSECOND);
 	header.check = seal_check(&stream->seal, &header, frame);
@@ -200,9 +202,12 @@ static void load_uplink(struct rmp_stream *stream, const struct limits *limits, 
 	struct rmp *rmp = stream->rmp;
 	struct net_facts facts = rmp->net->facts(rmp->net);
 	bottleneck_note_other(&rmp->uplink, facts.other_out_bytes_per_s, rmp->now_ns);
-	capacity_observe(&rmp->uplink.capacity, facts.clock_ns + facts.send_wait_ns, wire_bytes,
-			 facts.send_wait_ns);
-	stream->claim.round_trip_ns = 0; /* its queue is seen at once */
+	struct departure left = facts.departure;
+	if (left.wire_bytes > rmp->departed_bytes) {
+		capacity_observe(&rmp->uplink.capacity, left.at_ns,
+				 left.wire_bytes - rmp->departed_bytes, left.wait_ns);
+		rmp->departed_bytes = left.wire_bytes;
+	}
 	bottleneck_claim(&rmp->uplink, &stream->claim, demand_of(stream, limits->share), wire_bytes,
 			 rmp->now_ns);
 }

@@ -118,6 +118,7 @@ struct rmp {
 	struct {
 		uint64_t wait_ns, at_ns;
 	} peak_wait;
+	uint64_t departed_bytes;
 	size_t retained_bytes;
 	struct slice frame_buffer, packing_buffer;
 

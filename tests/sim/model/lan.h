@@ -52,7 +52,8 @@ struct port {
 	size_t waiting_bytes;
 	struct happening resuming, draining;
 
-	uint64_t uplink_free_ns, send_wait_ns;
+	uint64_t uplink_free_ns;
+	struct departure departure;
 	uint64_t downlink_free_ns, inflow_until_ns;
 	struct fading_rate other_in, other_out;
 	struct link_end *ends;

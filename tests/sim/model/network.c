@@ -82,7 +82,7 @@ static struct net_facts facts(struct net *net)
 		.receive_buffer_bytes =
 			port->shape.receive_buffer_bytes ?: DEFAULT_RECEIVE_BUFFER_BYTES,
 		.clock_ns = port_clock_ns(port, now_ns),
-		.send_wait_ns = port->send_wait_ns,
+		.departure = port->departure,
 		.other_in_bytes_per_s =
 			shaped ? (uint64_t)fading_rate_at(&port->other_in, now_ns) : 0,
 		.other_out_bytes_per_s =

@@ -161,7 +161,10 @@ static void launch(struct port *from, struct endpoint to, struct slice burst, si
 	switch_transmit(from, wire_bytes, &first_ns, &last_ns);
 	bool multicast = IN_MULTICAST(to.address);
 	if (multicast)
-		from->send_wait_ns = first_ns - port_delay_ns(from) - network->world->now_ns;
+		from->departure =
+			(struct departure){port_clock_ns(from, from->uplink_free_ns),
+					   first_ns - port_delay_ns(from) - network->world->now_ns,
+					   from->departure.wire_bytes + wire_bytes};
 
 	struct port *single = multicast ? NULL : network_port_at(network, to);
 	const struct multicast_group *group = multicast ? find_group(network, to.address) : NULL;
