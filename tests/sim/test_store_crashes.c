@@ -15,7 +15,7 @@ enum { BLOCKS = 24, LENGTH_MAX = 150000 };
 struct version {
 	struct block_info info;
 	uint64_t least_length;
-	bool may_be_sealed;
+	bool may_be_sealed, forgetting;
 	struct attributes attributes;
 	uint8_t bytes[LENGTH_MAX];
 };
@@ -69,6 +69,7 @@ static void on_changed(void *context, const struct error *error)
 	struct subject *subject = context;
 	EXPECT(&subject->trial->rig.world, !error, "%s", error->text);
 	subject->settled = subject->next;
+	subject->settled->forgetting = false;
 	subject->least_fence = subject->settled->info.fence;
 	subject->busy = false;
 }
@@ -200,6 +201,7 @@ static void change(struct subject *subject)
 		store_forget_tombstone(store, &subject->key, info->buried);
 		*info = (struct block_info){0};
 		subject->least_fence = 0;
+		subject->next->forgetting = subject->trial->rig.model.disks.count > 1;
 		subject->fed_unsynced = true; /* the feed passes over it */
 		await_sync(subject);
 	} else {
@@ -272,7 +274,8 @@ static bool fits(const struct block_info *found, const struct version *version)
 {
 	const struct block_info *info = &version->info;
 	bool sealed = found->state == COPY_SEALED;
-	if (found->buried != info->buried || found->origin != info->origin)
+	bool partly_forgotten = version->forgetting && found->buried; /* on some disks only */
+	if ((found->buried != info->buried && !partly_forgotten) || found->origin != info->origin)
 		return false;
 	return !info->generation ||
 	       (found->generation == info->generation && found->length >= version->least_length &&
@@ -302,18 +305,33 @@ static const char *check_contents(struct store_rig *rig, const struct subject *s
 	return NULL;
 }
 
+static void log_info(struct store_rig *rig, const struct subject *subject, const char *what,
+		     const struct block_info *info)
+{
+	log_line(&rig->world.log, LOG_LEVEL_ERROR, (struct log_fields){.block = &subject->key},
+		 "%s: fence %" PRIu64 ", buried %" PRIu64 ", generation %" PRIu64
+		 ", origin %" PRIu32 ", length %" PRIu64 ", state %d",
+		 what, info->fence, info->buried, info->generation, info->origin, info->length,
+		 info->state);
+}
+
 static const char *check_subject(struct store_rig *rig, struct subject *subject)
 {
 	struct block_info found = store_lookup(rig->store, &subject->key);
 	struct version *version = fits(&found, subject->next) ? subject->next : subject->settled;
 	uint64_t most_fence = MAX(subject->settled->info.fence, subject->next->info.fence);
-	if (!fits(&found, version))
+	if (!fits(&found, version)) {
+		log_info(rig, subject, "found", &found);
+		log_info(rig, subject, "acknowledged", &subject->settled->info);
+		log_info(rig, subject, "asked", &subject->next->info);
 		return "a block is neither as acknowledged nor as asked";
+	}
 	if (found.fence < subject->least_fence || found.fence > most_fence)
 		return "a fence is wrong";
 	const char *violation =
 		found.generation ? check_contents(rig, subject, &found, version) : NULL;
 	version->info = found;
+	version->forgetting = false;
 	subject->least_fence = found.fence;
 	version->least_length = found.length;
 	version->may_be_sealed = found.state == COPY_SEALED;
