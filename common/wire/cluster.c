@@ -143,6 +143,7 @@ void changes_page_layout(struct codec *codec, void *fields)
 	codec_u64(codec, &page->epoch);
 	codec_u64(codec, &page->cursor);
 	codec_bool(codec, &page->more);
+	codec_bool(codec, &page->was_apart);
 	size_t count = codec_count(codec, &page->count, CHANGES_PAGE_MAX);
 	for (size_t i = 0; i < count; i++)
 		listed_change(codec, &page->changes[i], i ? &page->changes[i - 1].key : NULL);

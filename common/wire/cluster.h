@@ -85,7 +85,7 @@ enum change_kind { CHANGE_TOMBSTONE, CHANGE_GENERATION, CHANGE_COPY };
 struct change {
 	struct block_key key;
 	enum change_kind kind;
-	uint64_t generation; /* buried, or that of a caller-owned copy */
+	uint64_t generation; /* buried, or the fence of a caller-owned block */
 
 	/* A managed copy. */
 	uint64_t length;
@@ -96,6 +96,7 @@ struct change {
 struct changes_page {
 	uint64_t epoch, cursor;
 	bool more;
+	bool was_apart; /* blocks may have been healed without the asker, unknown to it */
 	uint16_t count;
 	struct change changes[CHANGES_PAGE_MAX];
 };

@@ -204,6 +204,7 @@ static void changes_answered(void *context, node_id node UNUSED, struct message 
 			rewind_to_start(peer, page->epoch);
 			from = 0;
 		}
+		follower->caught_up &= !page->was_apart;
 		apply_page(peer, page, from);
 		if (page->more)
 			pause_ns = 0;
@@ -244,10 +245,16 @@ static void poll_peer(struct timer *timer)
 void catch_up_liveness_changed(struct peer *peer)
 {
 	stop_following(peer);
+	peer->was_apart = true;
 	if (is_followed(peer))
 		timer_start(peer->core, &peer->follower.timer, 0, poll_peer);
 	else
 		begin_serving_if_current(peer->core);
+}
+
+void catch_up_read_again(struct peer *peer, uint64_t cursor)
+{
+	peer->follower.queued = MIN(peer->follower.queued, cursor);
 }
 
 void catch_up_check_epoch(struct core *core)

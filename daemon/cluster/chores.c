@@ -3,6 +3,7 @@
 #include <bsd/sys/queue.h>
 
 #include "base/memory.h"
+#include "cluster/catch_up.h"
 #include "cluster/roll_call.h"
 #include "cluster/throttle.h"
 #include "replicate/pull.h"
@@ -12,6 +13,8 @@
 enum {
 	/* Bounds the memory of fetches and verifications, however many healers send orders. */
 	RUNNING_MAX = 16,
+	/* Each takes its first bytes in one burst, which clients would queue behind. */
+	RUNNING_THROTTLED_MAX = 2,
 	CHORES_MAX = 4096,
 };
 
@@ -26,6 +29,7 @@ struct chore {
 	enum cluster_request kind;
 	struct rpc_caller caller;
 	struct order order;
+	struct node_set former_replicas;
 	void (*start)(struct chore *chore); /* set while it waits for its turn */
 	bool takes_a_turn;
 	struct timer timer;
@@ -50,17 +54,19 @@ static void take_turn(struct timer *timer)
 	start(chore);
 }
 
-static void give_turns(struct chores *chores)
+static void give_turns(struct core *core)
 {
+	struct chores *chores = core->cluster->chores;
+	size_t limit = throttle_is_on(core) ? RUNNING_THROTTLED_MAX : RUNNING_MAX;
 	struct chore *chore;
 	TAILQ_FOREACH (chore, &chores->all, link) {
-		if (chores->running == RUNNING_MAX)
+		if (chores->running >= limit)
 			return;
 		if (!chore->start || chore->takes_a_turn)
 			continue;
 		chore->takes_a_turn = true;
 		chores->running++;
-		timer_start(chore->core, &chore->timer, 0, take_turn);
+		timer_start(core, &chore->timer, throttle_debt_ns(core), take_turn);
 	}
 }
 
@@ -83,12 +89,13 @@ static void finish(void *context, const struct error *error)
 {
 	struct chore *chore = context;
 	struct core *core = chore->core;
+	feed_note_relabel(core, &chore->former_replicas, &chore->order.replicas);
 	if (error)
 		rpc_refuse(core, &chore->caller, error);
 	else
 		rpc_reply(core, &chore->caller, NULL, NULL);
 	chore_free(chore);
-	give_turns(core->cluster->chores);
+	give_turns(core);
 }
 
 static void refuse(struct chore *chore, enum replica_code code, const char *why)
@@ -292,6 +299,8 @@ static void take_order(struct core *core, const struct rpc_caller *caller, struc
 	struct chore *chore = NEW(struct chore);
 	*chore = (struct chore){.core = core, .kind = kind, .caller = *caller, .order = order};
 	TAILQ_INSERT_TAIL(&chores->all, chore, link);
+	chore->former_replicas = local_copy(chore).replicas;
+	feed_note_relabel(core, &chore->former_replicas, &order.replicas);
 	const struct peer *healer = peer_find(core, caller->node);
 	bool own_mending = kind == CLUSTER_FETCH && caller->node == core->settings->self;
 
@@ -305,7 +314,7 @@ static void take_order(struct core *core, const struct rpc_caller *caller, struc
 		refuse(chore, REPLICA_CONFLICT, "it is already working on the block");
 	} else if (kind == CLUSTER_FETCH || kind == CLUSTER_VERIFY) {
 		chore->start = kind == CLUSTER_FETCH ? fetch : verify;
-		give_turns(chores);
+		give_turns(core);
 	} else {
 		relabel(chore);
 	}

@@ -4,6 +4,7 @@
 #include <uthash.h>
 
 #include "base/memory.h"
+#include "cluster/catch_up.h"
 
 #define DOUBT_NS SECOND
 #define RETRY_FIRST_NS (100 * MILLISECOND)
@@ -150,6 +151,9 @@ static void task_free(struct task *task)
 
 static void finish(struct task *task)
 {
+	struct peer *source = peer_find(task->healer->core, task->request.source);
+	if (source && !source->member.alive)
+		catch_up_read_again(source, task->request.cursor);
 	if (task->asked_again)
 		make_ready(task);
 	else
@@ -377,6 +381,9 @@ void healer_wake(struct core *core)
 {
 	struct healer *healer = core->cluster->healer;
 	FOR_EACH_TASK (task, healer) {
+		account(task, -1);
+		task->failures = 0;
+		account(task, 1);
 		if (task->stage == STAGE_WAITING && task->postponements > 1) {
 			task->postponements = 0;
 			postpone(task);

@@ -61,6 +61,8 @@ struct peer {
 	char difference[200]; /* between its [peers] and this node's */
 
 	struct follower follower;
+	bool was_apart;     /* since it last asked for changes */
+	uint64_t ousted_ns; /* when it last lost its place in the replica set of a copy here */
 
 	/* How far it has synced this node's tombstones, and since when that has been far enough. */
 	uint64_t acknowledged, acknowledged_ns;

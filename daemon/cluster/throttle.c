@@ -47,28 +47,30 @@ bool throttle_sees_clients(struct core *core)
 	return core->now_ns < throttle->busy_until_ns;
 }
 
-/* 0: there is no limit. */
-static double allowed_bytes_per_s(struct core *core, unsigned copies_left)
+bool throttle_is_on(const struct core *core)
 {
-	bool busy = false;
-	uint64_t capacity = rmp_path(core->rmp, core->settings->self).capacity_bytes_per_s;
-	FOR_EACH_PEER (peer, core) {
-		if (!peer->member.alive)
-			continue;
-		busy |= peer->gossip.busy;
-	}
-	double link = capacity ? (double)capacity : ASSUMED_BYTES_PER_S;
-	return busy ? share_heal_fraction(core, copies_left) * link : 0;
+	FOR_EACH_PEER (peer, core)
+		if (peer->member.alive && peer->gossip.busy)
+			return true;
+	return false;
+}
+
+uint64_t throttle_debt_ns(const struct core *core)
+{
+	uint64_t free_at_ns = core->cluster->throttle->free_at_ns;
+	return throttle_is_on(core) ? free_at_ns - MIN(free_at_ns, core->now_ns) : 0;
 }
 
 uint64_t throttle_pause_ns(struct core *core, size_t bytes, unsigned copies_left)
 {
 	struct throttle *throttle = core->cluster->throttle;
-	double rate = allowed_bytes_per_s(core, copies_left);
-	if (rate == 0) {
+	if (!throttle_is_on(core)) {
 		throttle->free_at_ns = 0;
 		return 0;
 	}
+	uint64_t capacity = rmp_path(core->rmp, core->settings->self).capacity_bytes_per_s;
+	double link = capacity ? (double)capacity : ASSUMED_BYTES_PER_S;
+	double rate = share_heal_fraction(core, copies_left) * link;
 	COUNT(core, throttle_pauses);
 	throttle->free_at_ns =
 		MAX(throttle->free_at_ns, core->now_ns) + (uint64_t)((double)bytes / rate * SECOND);

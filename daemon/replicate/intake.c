@@ -243,14 +243,15 @@ static void abort_intake(struct intake *intake)
 	struct core *core = intake->core;
 	close_writer(intake);
 	struct block_info left = store_lookup(core->store, &intake->key);
-	if (!copy_is_of(&left, intake->lineage)) {
+	/* A flush or sync still on its way to the disk would show again after a restart. */
+	if (block_is_managed(&intake->key) && intake->barriers > 1) {
+		replicate_bury(core, &intake->key, MANAGED_GENERATION, aborted, intake);
+	} else if (!copy_is_of(&left, intake->lineage)) {
 		aborted(intake, NULL);
 	} else if (intake->kept_length) {
 		/* The kept bytes are not this writer's to remove. */
 		events_post_copy(core, EVENT_STORED, &intake->key, &left);
 		store_fence(core->store, &intake->key, left.generation, aborted, intake);
-	} else if (block_is_managed(&intake->key)) {
-		replicate_bury(core, &intake->key, left.generation, aborted, intake);
 	} else {
 		replicate_drop(core, &intake->key, left.generation, aborted, intake);
 	}

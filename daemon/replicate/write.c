@@ -194,6 +194,17 @@ static void note_commit(struct write *write)
 				       &holders);
 }
 
+/* A replica that was left out, and is back in reach, must not go on serving its older copy. */
+static void fence_lost_replicas(struct write *write)
+{
+	const struct write_opening *opening = &write->opening;
+	struct block_query query = {opening->key, opening->lineage.generation, .fences = true};
+	for (size_t i = 0; i < opening->replicas.count; i++)
+		if (write->replicas[i].lost)
+			rpc_notify(write->core, write->replicas[i].node, PEER_PREPARE,
+				   block_query_layout, &query);
+}
+
 static void report_barrier(struct write *write)
 {
 	static const enum copy_state states[] = {[WRITE_FLUSH] = COPY_OPEN,
@@ -207,6 +218,9 @@ static void report_barrier(struct write *write)
 	write->barriers_answered++;
 
 	const struct write_events *events = write->events;
+	if ((barrier.kind == WRITE_SYNC || barrier.kind == WRITE_COMMIT) &&
+	    !block_is_managed(&write->opening.key))
+		fence_lost_replicas(write);
 	if (barrier.kind == WRITE_COMMIT)
 		note_commit(write);
 	if (barrier.kind >= WRITE_COMMIT) {

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "store/store.h"
 
-enum { ROUNDS = 2, STEPS = 220 };
+enum { STEPS = 220 };
 
 uint64_t chaos_magnitude(struct chaos *chaos, unsigned bits)
 {
@@ -85,7 +85,7 @@ uint64_t chaos_run(uint64_t seed)
 			      .rebuild_after_ns = (200 + random_below(&random, 2000)) * MILLISECOND,
 		      });
 	chaos->world = &fleet->world;
-	for (size_t round = 0; round < ROUNDS; round++) {
+	for (size_t round = 0; round < CHAOS_ROUNDS; round++) {
 		chaos->victim = chaos_below(chaos, 3) ? chaos_running_machine(chaos) : NULL;
 		chaos->victim_hit = false;
 		storm(chaos);

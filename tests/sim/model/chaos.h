@@ -10,7 +10,7 @@
 
 #include "sim/model/call.h"
 
-enum { CHAOS_BLOCKS = 96, CHAOS_GENERATIONS = 12, CHAOS_CLIENTS = 8 };
+enum { CHAOS_BLOCKS = 96, CHAOS_GENERATIONS = 16, CHAOS_ROUNDS = 2, CHAOS_CLIENTS = 8 };
 
 /* What a writer sent under one generation. */
 struct edition {

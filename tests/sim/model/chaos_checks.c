@@ -153,9 +153,24 @@ static bool is_tidy(struct chaos *chaos, const struct story *story, struct error
 	       fail(why, REPLICA_CONFLICT, "it has %u copies, or names other nodes", holders.count);
 }
 
+static void tell_copies(struct chaos *chaos, const struct story *story)
+{
+	FOR_EACH_MACHINE (machine, chaos->fleet) {
+		struct block_info copy = machine_lookup(machine, &story->key);
+		unsigned named = 0;
+		for (size_t i = 0; i < copy.replicas.count; i++)
+			named = 10 * named + 1 +
+				machine_index(fleet_find(chaos->fleet, copy.replicas.nodes[i]));
+		chaos_tell(chaos, story, "%s: state %d, %" PRIu64 " bytes, leaving %d, names %u",
+			   machine->name, copy.state, copy.length, copy.leaving, named);
+	}
+}
+
 static void wait_until_tidy(struct chaos *chaos, const struct story *story, uint64_t until_ns)
 {
 	for (struct error why; !is_tidy(chaos, story, &why);) {
+		if (chaos->world->now_ns >= until_ns)
+			tell_copies(chaos, story);
 		EXPECT(chaos->world, chaos->world->now_ns < until_ns, "block %s never heals: %s",
 		       block_id_text(story->key.id).text, why.text);
 		world_run(chaos->world, 100 * MILLISECOND);
@@ -206,12 +221,26 @@ static void check_readable(struct chaos *chaos, const struct story *story)
 	call_end(&call);
 }
 
-static void must_do(struct chaos *chaos, block_operation *operation, struct block_request request)
+/* A failed attempt leaves fences, or a rival copy, that only a new generation gets past. */
+static void recover_owned(struct chaos *chaos, struct story *story)
 {
+	struct edition *edition = &story->editions[++story->generation];
+	struct write_request request = {.key = story->key,
+					.generation = story->generation,
+					.nodes = story->nodes,
+					.reopen = true,
+					.reopen_length = REOPEN_AT_END};
 	struct call call = {0};
-	call_block(&call, chaos_running_machine(chaos), operation, &request);
+	call_write(&call, chaos_running_machine(chaos), &request);
+	call_barrier(&call, WRITE_COMMIT);
 	EXPECT(chaos->world, call_wait(&call) == REPLICA_OK, "with no fault left: %s",
 	       call.outcome.error.text);
+	*edition = (struct edition){.kept = call.outcome.length,
+				    .least_base = story->durable.generation,
+				    .reopen = true,
+				    .at_end = true,
+				    .commit_sent = true};
+	story->durable = (struct promise){story->generation, call.outcome.length, true};
 }
 
 /* The owner's part: a node that has left is replaced, and every node is given the best copy. */
@@ -230,8 +259,11 @@ static void restore_owned(struct chaos *chaos, struct story *story)
 	story->moves++;
 	if (!story->durable.generation)
 		return;
-	must_do(chaos, block_copy,
-		(struct block_request){story->key, story->durable.generation, nodes});
+	struct call call = {0};
+	call_block(&call, chaos_running_machine(chaos), block_copy,
+		   &(struct block_request){story->key, story->durable.generation, nodes});
+	if (call_wait(&call) || call.outcome.generation < story->generation)
+		recover_owned(chaos, story);
 	for (size_t i = 0; i < nodes.count; i++)
 		check_local_copy(chaos, story, fleet_find(chaos->fleet, nodes.nodes[i]));
 }
@@ -239,8 +271,11 @@ static void restore_owned(struct chaos *chaos, struct story *story)
 static void check_story(struct chaos *chaos, struct story *story, uint64_t until_ns)
 {
 	if (story->removal_sent && !story->removed) {
-		must_do(chaos, block_delete,
-			(struct block_request){story->key, story->generation, {0}});
+		struct call call = {0};
+		call_block(&call, chaos_running_machine(chaos), block_delete,
+			   &(struct block_request){story->key, story->generation, {0}});
+		EXPECT(chaos->world, call_wait(&call) == REPLICA_OK, "with no fault left: %s",
+		       call.outcome.error.text);
 		story->removed = true;
 	}
 	wait_until_tidy(chaos, story, until_ns);

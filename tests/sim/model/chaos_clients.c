@@ -167,9 +167,9 @@ static void continue_write(struct chaos_client *client)
 		return;
 	if (edition->kept == REOPEN_AT_END)
 		edition->kept = call->offset;
-	if (!call->barriers_waiting)
-		client->must_fail |= client->generation < story->fenced_below &&
-				     story->durable.generation > client->generation;
+	/* A retry of what is sealed stores nothing, so nothing fences it once it is open. */
+	if (!edition->commit_sent && !call->barriers_waiting)
+		client->must_fail |= client->generation < story->fenced_below;
 	uint64_t left = edition->kept + edition->added - call->offset;
 	uint64_t roll = chaos_below(chaos, 20);
 	call_append(call, edition->pattern, roll < 9 ? left : chaos_below(chaos, left + 1));
@@ -217,7 +217,7 @@ static void rewrite(struct chaos_client *client, struct machine *machine, struct
 {
 	struct chaos *chaos = client->chaos;
 	uint64_t roll = chaos_below(chaos, 8);
-	if (roll < 3 || story->generation == CHAOS_GENERATIONS) {
+	if (roll < 3 || story->generation >= CHAOS_GENERATIONS - CHAOS_ROUNDS - 1) {
 		uint64_t generation =
 			roll ? story->generation : 1 + chaos_below(chaos, story->generation);
 		if (!story->editions[generation].at_end)

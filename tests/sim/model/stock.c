@@ -105,6 +105,7 @@ void stock_wait_whole(const struct stock *stock, size_t copies, uint64_t limit_n
 		FOR_EACH_MACHINE (machine, stock->fleet)
 			if (machine_lookup(machine, &stock->keys[i]).state != COPY_ABSENT)
 				must_read(machine, &stock->keys[i], i, stock->block_bytes);
+	EXPECT(world, stock_is_whole(stock, copies), "reading found damage");
 }
 
 uint64_t fleet_counter(struct fleet *fleet, const char *name)
