@@ -4,6 +4,7 @@
 
 #define REPORT_NS (2 * MILLISECOND) /* of data at the share */
 #define REPORT_GAP_NS (4 * MILLISECOND)
+#define AFTER_TCP_NS (5 * MILLISECOND)
 #define DISK_SPAN_NS (100 * MILLISECOND)
 #define DISK_REMEMBERED_NS (60 * SECOND)
 #define DOWNLINK_GROWTH 1.2
@@ -31,8 +32,10 @@ void intake_burst(struct rmp *rmp, struct inbound *inbound, const struct data_he
 	uint64_t queue_ns = session_time_datagram(rmp, inbound->peer, header->sent_us, arrived_ns);
 	/* The sender's own queue is its own business. Its figure lags, hence the margin. */
 	uint64_t wait_ns = 2 * header->wait * DATA_WAIT_UNIT_US * MICROSECOND;
-	queue_ns = header->wait == DATA_WAIT_UNKNOWN ? QUEUE_UNKNOWN
-						     : queue_ns - MIN(queue_ns, wait_ns);
+	/* Nor does it cover the frames that it has just sent by TCP. */
+	bool unknown = header->wait == DATA_WAIT_UNKNOWN ||
+		       rmp->now_ns < inbound->by_tcp_ns + AFTER_TCP_NS;
+	queue_ns = unknown ? QUEUE_UNKNOWN : queue_ns - MIN(queue_ns, wait_ns);
 	capacity_observe(&rmp->downlink.capacity, arrived_ns, wire_bytes, queue_ns);
 	claim(rmp, inbound, rate_decode(header->demand), wire_bytes);
 }
