@@ -178,7 +178,7 @@ static void check_disks(json_t *findings, const json_t *status)
 	json_array_foreach (status_part(status, "store", "disks"), index, disk) {
 		if (strcmp(text_at(disk, "state"), "working") != 0)
 			continue;
-		uint64_t sync_ns = number_at(disk, "sync_ns");
+		uint64_t sync_ns = number_at(disk, "sync_us") * MICROSECOND;
 		json_t *summary = json_sprintf("disk %s syncs in %s", text_at(disk, "path"),
 					       duration_text(sync_ns).text);
 		if (sync_ns < SLOW_SYNC_NS)

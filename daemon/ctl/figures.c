@@ -109,7 +109,7 @@ static void print_disks(const json_t *disks)
 		table_size(table, number_at(disk, "used_bytes"));
 		table_size(table, number_at(disk, "free_bytes"));
 		table_rate(table, real_at(disk, "written_bytes_per_s"));
-		table_duration(table, number_at(disk, "sync_ns"));
+		table_duration(table, number_at(disk, "sync_us") * MICROSECOND);
 	}
 	table_print(table);
 }

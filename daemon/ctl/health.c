@@ -81,9 +81,6 @@ static void check_disks(json_t *warnings, const json_t *status)
 		if (!strcmp(state, "failed"))
 			add(warnings, "disk_failed", json_sprintf("disk %s has failed", path),
 			    text_at(disk, "error"), "replace it: see replicad-operations(7)");
-		else if (!strcmp(state, "stalled"))
-			add(warnings, "disk_stalled", json_sprintf("disk %s has stalled", path),
-			    "it has work and completes none", "see the kernel's log");
 	}
 }
 
