@@ -232,6 +232,8 @@ typedef void scan_done(void *context, const struct scan_result *result, const st
 /* `thorough` reads the batches even where the summary is sound. */
 void scan_segment(struct volume *volume, uint32_t segment, bool thorough, scan_done *done,
 		  void *context);
+/* record_next(), which also stops at a payload that the disk cannot have. */
+bool volume_next_record(const struct volume *volume, struct slice *table, struct record *record);
 /* Unsalts the checksums in place. */
 bool payload_is_intact(const struct record *record, uint8_t *payload, uint64_t serial);
 

@@ -250,10 +250,7 @@ static void take_segment(struct volume *volume, const struct scan_result *result
 
 	struct slice table = result->table;
 	struct record record;
-	while (record_next(&table, &record)) {
-		size_t bytes = record_payload_bytes(&record);
-		if (bytes && (!record.position || record.position + bytes > volume->segment_bytes))
-			break;
+	while (volume_next_record(volume, &table, &record)) {
 		store->sequence = MAX(store->sequence, record.sequence);
 		if (record.flags == RECORD_NOTE)
 			notes_replay(volume, &record, result->segment);

@@ -98,6 +98,18 @@ static struct slice table_of(const struct scan *scan, const struct frame *frame)
 	return crc32c(0, table.data, table.length) == frame->table_crc ? table : (struct slice){0};
 }
 
+bool volume_next_record(const struct volume *volume, struct slice *table, struct record *record)
+{
+	struct slice rest = *table;
+	if (!record_next(&rest, record) || record->extent_length > volume->extent_max_bytes)
+		return false;
+	size_t bytes = record_payload_bytes(record);
+	if (bytes && (!record->position || record->position + bytes > volume->segment_bytes))
+		return false;
+	*table = rest;
+	return true;
+}
+
 bool payload_is_intact(const struct record *record, uint8_t *payload, uint64_t serial)
 {
 	bool intact = true;
@@ -217,8 +229,8 @@ static void conclude(struct scan *scan)
 		result->serial = scan->footer.serial;
 		note_frame(scan, &scan->footer);
 	}
-	for (const struct seen_batch *batch = scan->seen; batch < scan->seen + scan->seen_count;
-	     batch++) {
+	for (size_t i = 0; i < scan->seen_count; i++) {
+		const struct seen_batch *batch = &scan->seen[i];
 		bool follows = batch->offset <= MAX(result->end, scan->durable);
 		if (batch->offset >= scan->durable && (!follows || !batch->intact)) {
 			table_bytes = batch->table_start;

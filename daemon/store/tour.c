@@ -169,7 +169,8 @@ static void walk(struct tour *tour)
 	struct record record;
 	size_t start = 0, end = 0;
 	tour->step_table_bytes = 0;
-	for (size_t count = 0; count < STEP_RECORDS_MAX && record_next(&ahead, &record); count++) {
+	for (size_t count = 0;
+	     count < STEP_RECORDS_MAX && volume_next_record(volume, &ahead, &record); count++) {
 		struct liveness live;
 		size_t bytes = record_payload_bytes(&record);
 		if (bytes && find_live_payload(tour, &record, &live)) {
