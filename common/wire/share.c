@@ -58,6 +58,7 @@ void calendar_layout(struct codec *codec, void *fields)
 {
 	struct calendar *calendar = fields;
 	codec_u64(codec, &calendar->bytes_per_s);
+	codec_bool(codec, &calendar->measuring);
 	codec_u64(codec, &calendar->free_bytes);
 	codec_u16(codec, &calendar->count);
 	codec_u16(codec, &calendar->confirmed_count);
@@ -65,11 +66,6 @@ void calendar_layout(struct codec *codec, void *fields)
 				     calendar->confirmed_count <= calendar->count);
 	for (size_t i = 0; i < calendar->count && !codec->failed; i++)
 		booking_layout(codec, &calendar->bookings[i]);
-}
-
-void flag_layout(struct codec *codec, void *fields)
-{
-	codec_bool(codec, fields);
 }
 
 void filler_layout(struct codec *codec, void *fields)

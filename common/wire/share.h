@@ -9,7 +9,7 @@ enum share_request {
 	SHARE_QUOTE,                     /* a notice of struct load: that of all other senders */
 	SHARE_CLAIMED,                   /* struct space_question; answered with a count of bytes */
 	SHARE_STORED,                    /* the same */
-	SHARE_CALENDAR, /* a bool: measure the link if need be; answered with struct calendar */
+	SHARE_CALENDAR, /* the rate that is wanted, or 0; answered with struct calendar */
 	SHARE_HOLD,     /* struct booking */
 	SHARE_UNHOLD,   /* a notice of struct booking */
 	SHARE_DECIDE,   /* struct booking; answered once it is synced */
@@ -57,11 +57,12 @@ struct booking {
 
 /* A node's means, and what is booked or held on it. */
 struct calendar {
-	uint64_t bytes_per_s;            /* what may be booked, each way; 0 if not yet measured */
-	uint64_t free_bytes;             /* on its disks, whether booked or not */
+	uint64_t bytes_per_s; /* what may be booked, each way; 0 if not yet measured */
+	bool measuring;       /* it fell short of the rate that is wanted: ask again soon */
+	uint64_t free_bytes;  /* on its disks, whether booked or not */
 	uint16_t count, confirmed_count; /* the confirmed come first, then the holds */
 	struct booking bookings[CALENDAR_MAX];
 };
 
 codec_layout load_layout, space_question_layout, byte_count_layout, booking_layout, calendar_layout,
-	flag_layout, filler_layout;
+	filler_layout;

@@ -32,7 +32,7 @@ bool auction_is_feasible(struct core *core, const struct seller *seller,
 {
 	if (!tender->deadline_ns)
 		return true;
-	struct ask ask = seller_ask(core, seller, tender->bytes);
+	struct ask ask = seller_ask(core, seller);
 	if (ask.round_trip_ns >= tender->deadline_ns)
 		return false;
 	struct load load = tally_load(core, seller);
@@ -47,7 +47,7 @@ bool auction_is_feasible(struct core *core, const struct seller *seller,
 bool auction_refuse(struct core *core, const struct seller *seller, const struct tender *tender,
 		    struct error *error)
 {
-	struct ask ask = seller_ask(core, seller, tender->bytes);
+	struct ask ask = seller_ask(core, seller);
 	return fail(error, REPLICA_DEADLINE,
 		    "%s cannot be stored within its deadline of %s: %s carries %s, has %s waiting "
 		    "and is %s away%s",

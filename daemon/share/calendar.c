@@ -199,12 +199,11 @@ static void read_calendar(struct core *core, struct calendar *calendar)
 static void serve_calendar(struct core *core, const struct rpc_caller *caller, struct message body)
 {
 	struct calendar calendar;
-	bool measure;
-	if (!rpc_decode(core, caller, flag_layout, body, &measure))
+	uint64_t wanted_bytes_per_s;
+	if (!rpc_decode(core, caller, byte_count_layout, body, &wanted_bytes_per_s))
 		return;
-	if (measure)
-		gauge_probe(core);
 	read_calendar(core, &calendar);
+	calendar.measuring = calendar.bytes_per_s < wanted_bytes_per_s && gauge_probe(core);
 	rpc_reply(core, caller, calendar_layout, &calendar);
 }
 

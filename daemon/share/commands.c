@@ -21,7 +21,7 @@ static json_t *describe_candidate(const struct placement *placement,
 		ask->measured ? json_integer((json_int_t)ask->bytes_per_s) : json_null(),
 		"backlog_bytes", (json_int_t)ask->backlog_bytes, "round_trip_ns",
 		(json_int_t)ask->round_trip_ns, "free_bytes", (json_int_t)member->free_bytes,
-		"fullness", ask->fullness, "ask_s", ask->price);
+		"fullness", ask->fullness, "ask_s", candidate->price);
 }
 
 static json_t *describe_unusable(struct core *core, uint64_t bytes)

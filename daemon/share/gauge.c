@@ -10,6 +10,8 @@
 #define WARM_UP_NS (50 * MILLISECOND)
 #define TIMED_NS (150 * MILLISECOND)
 
+#define PROBE_LIFE_NS (10 * SECOND)
+
 enum { PROBED_PEERS = 3, CALLS_PER_PEER = 3 };
 
 struct probe {
@@ -22,30 +24,36 @@ struct probe {
 uint64_t gauge_bytes_per_s(const struct core *core)
 {
 	uint64_t measured = rmp_path(core->rmp, core->settings->self).capacity_bytes_per_s;
-	return measured ? measured : core->share->gauge.remembered_bytes_per_s;
-}
-
-static void remember(struct core *core, uint64_t bytes_per_s)
-{
-	core->share->gauge.remembered_bytes_per_s = bytes_per_s;
-	struct message record = codec_encode(byte_count_layout, &bytes_per_s);
-	store_set_note(core->store, NOTE, record.head, NULL, NULL);
-	message_release(&record);
+	const struct gauge *gauge = &core->share->gauge;
+	/* Both err on the low side. But a probe far above Delta-CC's figure is of a link that has
+	 * changed. */
+	if (gauge->probed_bytes_per_s > measured &&
+	    (!measured || gauge->probed_bytes_per_s < 2 * measured))
+		return gauge->probed_bytes_per_s;
+	return measured ? measured : gauge->remembered_bytes_per_s;
 }
 
 void gauge_remember(struct core *core)
 {
 	uint64_t now = gauge_bytes_per_s(core), before = core->share->gauge.remembered_bytes_per_s;
-	if (MAX(now, before) - MIN(now, before) > before / 10)
-		remember(core, now);
+	if (MAX(now, before) - MIN(now, before) <= before / 10)
+		return;
+	core->share->gauge.remembered_bytes_per_s = now;
+	struct message record = codec_encode(byte_count_layout, &now);
+	store_set_note(core->store, NOTE, record.head, NULL, NULL);
+	message_release(&record);
 }
 
 static void end_probe(struct errand *errand)
 {
 	struct probe *probe = (struct probe *)errand;
-	if (probe->last_ns > probe->first_ns)
-		remember(errand->core, probe->bytes * SECOND / (probe->last_ns - probe->first_ns));
-	errand->core->share->gauge.probing = false;
+	struct gauge *gauge = &errand->core->share->gauge;
+	if (probe->last_ns > probe->first_ns) {
+		gauge->probed_bytes_per_s =
+			probe->bytes * SECOND / (probe->last_ns - probe->first_ns);
+		gauge->probed_ns = errand->core->now_ns;
+	}
+	gauge->probing = false;
 	errand_free(errand);
 }
 
@@ -74,14 +82,15 @@ static void note_filler(struct errand *errand, node_id node, struct message body
 	ask_for_filler(errand, node);
 }
 
-void gauge_probe(struct core *core)
+bool gauge_probe(struct core *core)
 {
 	struct market *market = market_of(core);
-	if (core->share->gauge.probing || gauge_bytes_per_s(core))
-		return;
+	struct gauge *gauge = &core->share->gauge;
+	if (gauge->probing || (gauge->probed_ns && core->now_ns < gauge->probed_ns + PROBE_LIFE_NS))
+		return gauge->probing;
 	struct probe *probe = errand_new(core, sizeof *probe);
 	probe->started_ns = core->now_ns;
-	core->share->gauge.probing = true;
+	gauge->probing = true;
 	for (size_t step = 1, peers = 0; step < market->ring_count && peers < PROBED_PEERS;
 	     step++) {
 		const struct member *peer = market_ahead(market, step)->member;
@@ -91,6 +100,7 @@ void gauge_probe(struct core *core)
 	}
 	if (probe->errand.unanswered == 0)
 		end_probe(&probe->errand);
+	return gauge->probing;
 }
 
 static void serve_filler(struct core *core, const struct rpc_caller *caller,

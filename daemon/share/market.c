@@ -130,12 +130,12 @@ double seller_bytes_per_s(const struct core *core, const struct seller *seller)
 	return or_fast(known_bytes_per_s(core, rmp_path(core->rmp, seller->id)));
 }
 
-struct ask seller_ask(const struct core *core, const struct seller *seller, uint64_t bytes)
+struct ask seller_ask(const struct core *core, const struct seller *seller)
 {
 	const struct member *member = seller->member;
 	struct rmp_path path = rmp_path(core->rmp, seller->id);
 	uint64_t bytes_per_s = known_bytes_per_s(core, path);
-	struct ask ask = {
+	return (struct ask){
 		.measured = bytes_per_s != 0,
 		.bytes_per_s = or_fast(bytes_per_s),
 		.backlog_bytes = seller->pending_bytes + member->buffered_bytes +
@@ -144,11 +144,15 @@ struct ask seller_ask(const struct core *core, const struct seller *seller, uint
 		.fullness = 1 - (double)unbooked_bytes(member) /
 					(double)MAX(member->capacity_bytes, member->free_bytes + 1),
 	};
-	double seconds = (double)ask.round_trip_ns / SECOND +
-			 (double)(ask.backlog_bytes + bytes) / ask.bytes_per_s;
+}
+
+double seller_price(const struct seller *seller, const struct ask *ask, uint64_t bytes,
+		    double bytes_per_s)
+{
+	double seconds = (double)ask->round_trip_ns / SECOND +
+			 (double)(ask->backlog_bytes + bytes) / bytes_per_s;
 	/* A node that is passed over lowers its price, so that one that has recovered is noticed.
 	 */
 	double discount = 1 + (double)seller->passed_bytes / DISCOUNT_BYTES;
-	ask.price = seconds * (1 + ask.fullness * ask.fullness) / discount;
-	return ask;
+	return seconds * (1 + ask->fullness * ask->fullness) / discount;
 }

@@ -45,7 +45,6 @@ struct ask {
 	double bytes_per_s;
 	uint64_t backlog_bytes, round_trip_ns;
 	double fullness; /* 0 to 1 */
-	double price;    /* the seconds that the write would take, marked up for fullness */
 };
 
 struct market *market_of(struct core *core);
@@ -67,4 +66,7 @@ static inline uint64_t unbooked_bytes(const struct member *member)
 const char *seller_obstacle(const struct seller *seller, uint64_t bytes);
 double seller_bytes_per_s(const struct core *core, const struct seller *seller);
 const struct load *report_load(const struct core *core, const struct report *report); /* or none */
-struct ask seller_ask(const struct core *core, const struct seller *seller, uint64_t bytes);
+struct ask seller_ask(const struct core *core, const struct seller *seller);
+/* The seconds that a write would take there at that rate, marked up for fullness. */
+double seller_price(const struct seller *seller, const struct ask *ask, uint64_t bytes,
+		    double bytes_per_s);

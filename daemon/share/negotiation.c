@@ -176,9 +176,12 @@ static void hold_slot(struct errand *errand)
 {
 	struct negotiation *negotiation = (struct negotiation *)errand;
 	struct booking *booking = &negotiation->booking;
-	if (negotiation->search.saw_unmeasured && negotiation->gauge_waits++ < GAUGE_WAITS_MAX) {
+	bool found = slot_search_run(&negotiation->search, booking, &negotiation->error);
+	bool could_improve = !found || booking->start_s > negotiation->search.earliest_s;
+	if (could_improve && negotiation->search.saw_measuring &&
+	    negotiation->gauge_waits++ < GAUGE_WAITS_MAX) {
 		errand_pause(errand, GAUGE_POLL_NS, read_calendars);
-	} else if (slot_search_run(&negotiation->search, booking, &negotiation->error)) {
+	} else if (found) {
 		struct node_set nodes = parties(booking);
 		errand_ask(errand, &nodes,
 			   (struct question){SHARE_HOLD, booking_layout, booking, note_held, held});
@@ -196,8 +199,9 @@ static void read_calendars(struct errand *errand)
 	negotiation->error.code = REPLICA_OK;
 	if (slot_search_begin(errand->core, &negotiation->search, &candidates, &negotiation->error))
 		errand_ask(errand, &candidates,
-			   (struct question){SHARE_CALENDAR, flag_layout, &(bool){true},
-					     note_calendar, hold_slot});
+			   (struct question){SHARE_CALENDAR, byte_count_layout,
+					     &negotiation->booking.bytes_per_s, note_calendar,
+					     hold_slot});
 	else
 		finish(negotiation);
 }

@@ -11,6 +11,7 @@
 #define EQUAL_PRICE_S 0.001
 /* A third rack is worth a node that asks up to this many times the lowest. */
 #define RACK_PRICE_RATIO 4.0
+#define UNMEASURED_RATIO 4.0
 /* A write of unknown length is priced as a stream of this much. */
 #define UNKNOWN_BYTES (4 * MIB)
 /* Writes that arrive together share one draw, and so one stream's frames, up to this much. */
@@ -27,7 +28,7 @@ static struct candidate *consider(struct core *core, struct placement *placement
 	struct candidate *candidate = &placement->candidates[placement->candidate_count++];
 	*candidate = (struct candidate){
 		.seller = seller,
-		.ask = seller_ask(core, seller, priced_bytes(placement)),
+		.ask = seller_ask(core, seller),
 		.feasible = auction_is_feasible(core, seller, &placement->tender),
 	};
 	return candidate;
@@ -76,6 +77,31 @@ static void gather_circle(struct core *core, struct market *market, struct place
 	}
 }
 
+/*
+ * A slow node's queue looks short only until several senders pick it at once, and then holds them
+ * all up. So under half of the best rate, an ask is marked up in proportion. A node that was never
+ * the limit is probably faster than those that were.
+ */
+static void set_prices(struct placement *placement)
+{
+	double fastest = 0, best = 0, rates[CANDIDATES_MAX];
+	for (size_t i = 0; i < placement->candidate_count; i++)
+		if (placement->candidates[i].ask.measured)
+			fastest = MAX(fastest, placement->candidates[i].ask.bytes_per_s);
+	for (size_t i = 0; i < placement->candidate_count; i++) {
+		const struct ask *ask = &placement->candidates[i].ask;
+		rates[i] = ask->measured || fastest == 0 ? ask->bytes_per_s
+							 : UNMEASURED_RATIO * fastest;
+		best = i ? MAX(best, rates[i]) : 0;
+	}
+	for (size_t i = 0; i < placement->candidate_count; i++) {
+		struct candidate *candidate = &placement->candidates[i];
+		candidate->price = seller_price(candidate->seller, &candidate->ask,
+						priced_bytes(placement), rates[i]) *
+				   MAX(1, best / 2 / rates[i]);
+	}
+}
+
 /* Exponential lots divided by free space: the lowest wins in proportion to that space. */
 static double lot(double fraction, const struct member *member)
 {
@@ -97,7 +123,7 @@ static void draw_tickets(struct core *core, struct market *market, struct placem
 
 static bool within(const struct candidate *candidate, double lowest, double ratio)
 {
-	return candidate->ask.price <= lowest * ratio + EQUAL_PRICE_S;
+	return candidate->price <= lowest * ratio + EQUAL_PRICE_S;
 }
 
 /* A set of candidates, one bit each. */
@@ -112,7 +138,7 @@ static double lowest_price(const struct placement *placement, field among)
 {
 	double lowest = INFINITY;
 	for (field rest = among; rest; rest &= rest - 1)
-		lowest = MIN(lowest, placement->candidates[first_in(rest)].ask.price);
+		lowest = MIN(lowest, placement->candidates[first_in(rest)].price);
 	return lowest;
 }
 
@@ -191,6 +217,7 @@ void placement_gather(struct core *core, const struct tender *tender, struct pla
 	placement->tender = *tender;
 	placement->candidate_count = 0;
 	gather_circle(core, market, placement);
+	set_prices(placement);
 	draw_tickets(core, market, placement);
 }
 

@@ -12,6 +12,7 @@ enum { CIRCLE_PEERS = 4, CANDIDATES_MAX = 2 * REPLICA_NODES_MAX };
 struct candidate {
 	struct seller *seller;
 	struct ask ask;
+	double price;
 	bool feasible, chosen;
 };
 

@@ -244,11 +244,11 @@ static void list(struct core *core, struct admin_call *call, json_t *arguments,
 	survey->at_s = at_s;
 	survey->bookings = json_object();
 	survey->nodes = json_object();
-	/* In the members' order; one that does not answer stays null. */
-	for (size_t i = 0; i < members_count(core->members); i++)
-		json_object_set_new(survey->nodes, members_at(core->members, i)->name, json_null());
+	/* In the order of [peers]; one that does not answer stays null. */
+	for (size_t i = 0; i < core->settings->peer_count; i++)
+		json_object_set_new(survey->nodes, core->settings->peers[i].name, json_null());
 	errand_ask_everyone(&survey->errand,
-			    (struct question){SHARE_CALENDAR, flag_layout, &(bool){false},
+			    (struct question){SHARE_CALENDAR, byte_count_layout, &(uint64_t){0},
 					      note_calendar, surveyed});
 }
 

@@ -9,7 +9,7 @@ void slot_search_clear(struct slot_search *search)
 		search->calendars[i] = NULL;
 	}
 	search->asked.count = 0;
-	search->saw_holds = search->saw_unmeasured = false;
+	search->saw_holds = search->saw_measuring = false;
 }
 
 /* A promise needs every copy, not just min_replicas of them. */
@@ -51,7 +51,7 @@ void slot_search_note(struct slot_search *search, node_id node, struct message b
 		return;
 	}
 	*calendar_of(search, node) = calendar;
-	search->saw_unmeasured |= calendar->bytes_per_s == 0;
+	search->saw_measuring |= calendar->measuring;
 	search->saw_holds |= calendar->count > calendar->confirmed_count;
 }
 
@@ -74,7 +74,7 @@ static bool try_start(struct slot_search *search, struct placement *placement, u
 		struct candidate *candidate = &placement->candidates[i];
 		booking->nodes = (struct node_set){1, {candidate->seller->id}};
 		candidate->feasible = fits(search, candidate->seller->id, booking, error);
-		candidate->ask.price = !node_set_has(&search->present_nodes, candidate->seller->id);
+		candidate->price = !node_set_has(&search->present_nodes, candidate->seller->id);
 	}
 	placement_choose(search->core, placement);
 	booking->nodes = placement->nodes;

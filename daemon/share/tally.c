@@ -48,9 +48,11 @@ static void count_demand(struct core *core, struct market *market)
 	for (struct seller *seller = market->sellers; seller; seller = seller->hh.next)
 		seller->demand = (struct load){.pending_bytes = seller->pending_bytes};
 	struct share_flow *flow;
+	uint64_t span_ns = MIN(core->now_ns - share->tallied_ns, 2 * TALLY_PERIOD_NS);
+	share->tallied_ns = core->now_ns;
 	LIST_FOREACH (flow, &share->flows, among_all)
 		count_flow(flow);
-	queues_count(core, MIN(core->now_ns - share->tallied_ns, 2 * TALLY_PERIOD_NS));
+	queues_count(core, span_ns);
 }
 
 /* Sends a load while it is notable, and once more when it stops being so. */
@@ -71,7 +73,6 @@ static void tally(struct timer *timer)
 	struct market *market = market_of(core);
 	count_demand(core, market);
 	queues_claim(core);
-	share->tallied_ns = core->now_ns;
 
 	struct load inbound = tally_inbound(core);
 	bool again = is_notable(&market_ahead(market, 0)->demand);

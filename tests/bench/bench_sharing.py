@@ -6,7 +6,8 @@ import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from subprocess import TimeoutExpired
 from typing import Callable, Sequence, Union
 
 from harness import MIB, Cluster, Node, Settings, random_file
@@ -50,18 +51,22 @@ def slow_node_in(cluster: Cluster, writers: list[int], slow_rate: str, name: str
     without = sum(rates(*loads))
     cluster.lab("rate", 6, slow_rate)
     cluster.start()
+    learning = sum(rates(*loads, seconds=1))
     beside = sum(rates(*loads))
     return verdict(f"{name}, beside a slow node and without it",
-                   f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}",
+                   f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}; "
+                   f"{learning:.1f} while its rate is learnt",
                    beside >= 0.9 * without)
 
 
 def weights() -> bool:
     pools: Settings = {"pool gold": {"weight": 3}, "pool bronze": {"weight": 1}}
-    met = True
+    with Cluster(3, lab=True, tmpfs=True) as cluster:
+        [plain] = rates((cluster[1], ()))
     with Cluster(3, lab=True, tmpfs=True, settings=pools) as cluster:
         [alone] = rates((cluster[1], ("--pool", "bronze")))
-        met &= verdict("the lighter pool alone", f"{alone:.1f} MB/s", alone >= 110)
+        met = verdict("the lighter pool alone, and a cluster without pools",
+                      f"{alone:.1f} / {plain:.1f} MB/s", alone >= 0.95 * plain)
         for name, host in ("one sender", 1), ("two senders", 2):
             gold, bronze = rates((cluster[1], ("--pool", "gold")),
                                  (cluster[host], ("--pool", "bronze")), seconds=2 * RUN_S)
@@ -85,8 +90,10 @@ def reservation() -> bool:
     with Cluster(4, lab=True, tmpfs=True) as cluster:
         booked = cluster[1].json("reserve", "--bytes", "500M", "--rate", "70M", "--duration", "1h")
         nodes = ("--nodes", ",".join(booked["nodes"]))
+        [outsider] = [node for node in cluster if node.name not in booked["nodes"]]
+        insider = cluster[int(booked["nodes"][1][1:])]
         reserved, *others = rates((cluster[1], ("--reservation", booked["id"])),
-                                  *[(cluster[host], nodes) for host in (1, 2, 4)])
+                                  *[(node, nodes) for node in (cluster[1], insider, outsider)])
         met = verdict("70M (73.4 MB/s) reserved, against three saturating writers",
                       f"{reserved:.1f} MB/s; they get {sum(others):.1f}",
                       reserved >= 0.95 * 70 * MIB / 1e6)
@@ -129,8 +136,13 @@ def deadlines() -> bool:
             def misses(job: tuple[float, int, int, float]) -> bool:
                 at_s, host, size, deadline_s = job
                 time.sleep(max(0, began_s + at_s - time.monotonic()))
-                put = cluster[host].ctl("put", files[size], *options(host, deadline_s), check=False)
-                return put.code != 0 or time.monotonic() > began_s + at_s + deadline_s
+                with cluster[host].ctl_in_background("put", files[size],
+                                                     *options(host, deadline_s)) as put:
+                    # A late write goes on taking its share until the last deadline has passed.
+                    with suppress(TimeoutExpired):
+                        put.wait(began_s + start_s + 4 - time.monotonic())
+                    put.kill()
+                return put.returncode != 0 or time.monotonic() > began_s + at_s + deadline_s
 
             began_s = time.monotonic()
             with ThreadPoolExecutor(len(jobs)) as threads:

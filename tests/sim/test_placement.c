@@ -130,7 +130,7 @@ START_TEST(slow_and_backlogged_nodes_are_passed_over)
 	ck_assert_uint_eq(times_chosen(2, 100, 8 * MIB), 0);
 	ck_assert_uint_eq(times_chosen(3, 100, 8 * MIB), 0);
 	/* Now and then the slow one is tried again. */
-	unsigned tries = times_chosen(2, 4000, 8 * MIB);
+	unsigned tries = times_chosen(2, 2000, 64 * MIB);
 	ck_assert(tries > 0 && tries < 10);
 }
 
