@@ -20,6 +20,11 @@ struct short_text endpoint_text(struct endpoint endpoint)
 	return made;
 }
 
+bool address_is_loopback(uint32_t address)
+{
+	return address >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
 bool endpoint_equal(struct endpoint a, struct endpoint b)
 {
 	return a.address == b.address && a.port == b.port;

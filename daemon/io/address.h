@@ -9,6 +9,7 @@
 
 struct short_text address_text(uint32_t address);
 struct short_text endpoint_text(struct endpoint endpoint);
+bool address_is_loopback(uint32_t address);
 bool endpoint_equal(struct endpoint a, struct endpoint b);
 struct sockaddr_in endpoint_to_socket(struct endpoint endpoint);
 

@@ -8,7 +8,7 @@
 
 static bool is_loopback(const struct peer_settings *peer)
 {
-	return peer->endpoint.address >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+	return address_is_loopback(peer->endpoint.address);
 }
 
 static bool can_coexist(const struct peer_settings *peer, const struct peer_settings *other,

@@ -11,6 +11,8 @@
 
 #define UNREACHABLE(...) fail(&handshake->result.error, REPLICA_UNREACHABLE, __VA_ARGS__)
 
+enum { ETHERNET_SEGMENT_BYTES = 1460 };
+
 enum stage { CONNECTING, AWAITING_HELLO, AWAITING_ANSWER, SECURING, SECURED };
 
 struct handshake {
@@ -194,11 +196,23 @@ static struct handshake *begin(const struct handshake_setup *setup, int fd, enum
 	return handshake;
 }
 
+/*
+ * A switch port with a smaller MTU than its hosts drops large packets without a word, and TCP would
+ * stall for good. The dialler's limit binds both directions, and offloading makes it cheap.
+ */
+static void avoid_jumbo_segments(int fd, struct endpoint to)
+{
+	if (!address_is_loopback(to.address))
+		setsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &(int){ETHERNET_SEGMENT_BYTES},
+			   sizeof(int));
+}
+
 /* From the node's own address, which the peer checks. */
 static bool start_connecting(int fd, struct endpoint from, struct endpoint to)
 {
 	struct sockaddr_in source = endpoint_to_socket((struct endpoint){from.address, 0});
 	struct sockaddr_in target = endpoint_to_socket(to);
+	avoid_jumbo_segments(fd, to);
 	return !setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){1}, sizeof(int)) &&
 	       !bind(fd, (struct sockaddr *)&source, sizeof source) &&
 	       (!connect(fd, (struct sockaddr *)&target, sizeof target) || errno == EINPROGRESS);

@@ -40,8 +40,6 @@ def test_one_small_port_among_jumbo_ones_is_found_by_probing(make_cluster: MakeC
     cluster = make_cluster(3, lab=True, start=False)
     for node in cluster:
         set_mtu(cluster.lab, node, 1500 if node.host == 3 else 9000)
-        # TCP has no way to find such a port, so its segments are kept small by hand.
-        run(*node.prefix, "ip", "route", "change", "10.77.0.0/24", "dev", "eth0", "advmss", 1448)
     cluster.lab("frames")
     cluster.start()
     write_until(cluster[1], cluster[2], datagram_bytes=8972)
