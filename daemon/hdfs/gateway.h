@@ -54,6 +54,7 @@ struct gateway {
 	struct listener *data_listener, *rpc_listener;
 	LIST_HEAD(, session) sessions;
 	LIST_HEAD(, move) moves;
+	LIST_HEAD(, report_wait) report_waits;
 	unsigned session_count, transfer_count, recovery_count;
 };
 

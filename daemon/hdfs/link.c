@@ -27,6 +27,7 @@ struct link {
 	size_t start, end;   /* of the input within it */
 	size_t buffer_bytes; /* for the next one; grows while reads fill the room that they have */
 	struct evbuffer *output;
+	int send_error; /* the socket tells it only once */
 	bool stirred, blocked, resumed, finishing;
 };
 
@@ -72,7 +73,7 @@ static void on_readable(int fd, short what UNUSED, void *context)
 	ssize_t length =
 		recv(fd, link->buffer.data + link->end, link->buffer.length - link->end, 0);
 	if (length == 0 || (length < 0 && errno != EAGAIN)) {
-		link->events->closed(link->context, length ? errno : 0);
+		link->events->closed(link->context, length ? errno : link->send_error);
 		return;
 	}
 	if (length > 0) {
@@ -89,14 +90,17 @@ static void on_readable(int fd, short what UNUSED, void *context)
 /* Returns 0 when all is sent, or else why not. */
 static int send_output(struct link *link)
 {
-	while (evbuffer_get_length(link->output)) {
-		if (evbuffer_write(link->output, link->fd) < 0)
-			return errno;
-		link->stirred = true;
+	while (!link->send_error && evbuffer_get_length(link->output)) {
+		if (evbuffer_write(link->output, link->fd) >= 0)
+			link->stirred = true;
+		else if (errno == EAGAIN)
+			return EAGAIN;
+		else
+			link->send_error = errno;
 	}
 	if (link->finishing)
 		shutdown(link->fd, SHUT_WR);
-	return 0;
+	return link->send_error;
 }
 
 static void on_writable(int fd UNUSED, short what UNUSED, void *context)

@@ -8,11 +8,12 @@
 #include "base/memory.h"
 #include "hdfs/chunks.h"
 #include "hdfs/ops.h"
+#include "hdfs/reports.h"
 
 #define LENT_BYTES_MAX MIB
 #define UNREAD_ACK_BYTES_MAX (64 * KIB)
 
-enum { UNACKNOWLEDGED_MAX = 1024, NO_PACKET = -2 };
+enum { UNACKNOWLEDGED_MAX = 1024, REPORT_WAIT_S = 2, NO_PACKET = -2 };
 
 /* A packet that is not acknowledged yet. */
 struct receipt {
@@ -36,6 +37,9 @@ struct pipeline {
 	struct receipt *newest;
 	size_t receipt_count, lent_bytes;
 	unsigned barriers;
+
+	struct report_wait report; /* while it has a `wake` */
+	bool sealed;
 };
 
 static bool is_transfer(const Pb__WriteOp *op)
@@ -174,14 +178,49 @@ static void acknowledge_through(struct session *session, const struct receipt *t
 	resume_packets(session);
 }
 
+/*
+ * A client that closes its file before the NameNode has heard of the block is told to try again.
+ * Hadoop's then sleeps for 400 ms, and others give up. So the last acknowledgement waits a little.
+ */
+
+static void stop_awaiting_report(struct pipeline *pipeline)
+{
+	if (!pipeline->report.wake)
+		return;
+	LIST_REMOVE(&pipeline->report, entry);
+	event_free(pipeline->report.wake);
+	pipeline->report.wake = NULL;
+}
+
+static void on_reported(int fd UNUSED, short what UNUSED, void *context)
+{
+	struct session *session = context;
+	struct pipeline *pipeline = session->state;
+	stop_awaiting_report(pipeline);
+	if (pipeline->sealed)
+		acknowledge_through(session, pipeline->newest);
+}
+
+static void await_report(struct session *session)
+{
+	struct pipeline *pipeline = session->state;
+	pipeline->report.block_id = pipeline->op->header->subject->block->id;
+	pipeline->report.wake = evtimer_new(session->gateway->base, on_reported, session);
+	event_add(pipeline->report.wake, &(struct timeval){.tv_sec = REPORT_WAIT_S});
+	LIST_INSERT_HEAD(&session->gateway->report_waits, &pipeline->report, entry);
+}
+
 static void on_barrier(void *context, const struct replica_result *result)
 {
 	struct receipt *receipt = context;
 	struct session *session = receipt->session;
 	struct pipeline *pipeline = session->state;
 	pipeline->barriers--;
-	if (!session->ended && !broke(session, result))
-		acknowledge_through(session, receipt);
+	if (!session->ended && !broke(session, result)) {
+		pipeline->sealed = receipt->last;
+		if (!pipeline->sealed || !pipeline->report.wake)
+			acknowledge_through(session, receipt);
+	}
 	session_release(session);
 }
 
@@ -237,6 +276,8 @@ static void accept_packet(struct session *session, const struct packet *packet, 
 	}
 
 	pipeline->got_last = packet->last;
+	if (packet->last && pipeline->from_client && session->gateway->active)
+		await_report(session);
 	if (packet->last && pipeline->op->stage != PB__WRITE_OP__STAGE__TRANSFER_OPEN)
 		raise_barrier(session, replica_commit_async);
 	else if (packet->last || packet->sync)
@@ -323,6 +364,7 @@ static void on_local_copy(struct session *session, const struct replica_result *
 static void stop_pipeline(struct session *session)
 {
 	struct pipeline *pipeline = session->state;
+	stop_awaiting_report(pipeline);
 	if (pipeline->writer)
 		replica_writer_close(pipeline->writer);
 }

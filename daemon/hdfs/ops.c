@@ -37,6 +37,7 @@ void op_reply(struct session *session, Pb__Status status)
 {
 	Pb__OpReply reply = PB__OP_REPLY__INIT;
 	reply.status = status;
+	reply.bad_node = ""; /* the Go client waits for at least five bytes */
 	put_delimited(link_output(session->link), &reply.base);
 	link_send(session->link);
 }

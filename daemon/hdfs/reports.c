@@ -56,14 +56,28 @@ static void forget_all(struct reports *reports)
 		forget(reports, change);
 }
 
+static void announce(struct reports *reports, const struct change *change)
+{
+	struct gateway *gateway = reports->namenode->gateway;
+	if (gateway->active != reports->namenode ||
+	    change->message.kind != PB__CHANGE__KIND__RECEIVED)
+		return;
+	struct report_wait *wait;
+	LIST_FOREACH (wait, &gateway->report_waits, entry)
+		if (wait->block_id == change->block_id)
+			event_active(wait->wake, EV_TIMEOUT, 0);
+}
+
 static void settle_changes(struct reports *reports, bool confirmed)
 {
 	struct change *change, *next;
 	HASH_ITER (hh, reports->changes, change, next) {
-		if (change->sent && confirmed)
+		if (change->sent && confirmed) {
+			announce(reports, change);
 			forget(reports, change);
-		else
+		} else {
 			change->sent = false;
+		}
 	}
 	reports->sending = false;
 }

@@ -12,6 +12,14 @@ void reports_free(struct reports *reports);
 
 void reports_note(struct reports *reports, Pb__Change__Kind kind, const struct replica_entry *copy,
 		  const char *replaced_uuid);
+
+/* Someone who waits for the active NameNode to hear that a block is sealed here. */
+struct report_wait {
+	LIST_ENTRY(report_wait) entry; /* in the gateway's list */
+	uint64_t block_id;
+	struct event *wake; /* is made active then */
+};
+
 void reports_want_full(struct reports *reports);
 /* The same, when the changes that are queued may no longer be the latest. */
 void reports_start_over(struct reports *reports);

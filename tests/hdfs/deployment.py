@@ -17,6 +17,7 @@ IMPATIENT: Properties = {
     "dfs.block.access.token.enable": "true",
     "dfs.heartbeat.interval": 1,
     "dfs.namenode.heartbeat.recheck-interval": 500,
+    "dfs.namenode.stale.datanode.interval": 3000,
     "dfs.namenode.redundancy.interval.seconds": 1,
     "dfs.namenode.decommission.interval": 1,
     "dfs.namenode.reconstruction.pending.timeout-sec": 5,
@@ -83,6 +84,15 @@ class Deployment:
     def kill(self, host: int) -> None:
         self.cluster[host].kill()
         self.gateways[host].kill()
+
+    def wait_until_missed(self, host: int) -> None:
+        """Until the NameNode has heard from every other node since, and so would ask them first."""
+        def is_missed() -> bool:
+            heard = {host_of(at): node["heard_ms"] for at, node in self.client("nodes").items()}
+            last_heard_ms = heard.pop(host, 0)
+            return all(heard_ms > last_heard_ms + 500 for heard_ms in heard.values())
+
+        wait_for(is_missed, f"the NameNode to miss node {host}")
 
     def revive(self) -> None:
         self.cluster.start()

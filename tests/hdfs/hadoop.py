@@ -117,7 +117,7 @@ class Hadoop:
     def java(self, host: int, *words: Argument, classes: str = "client",
              test_jars: bool = False) -> list[Argument]:
         jars = [jar for jar in (BUILD / "hadoop/classpath").read_text().split(":")
-                if test_jars or not jar.endswith("-tests.jar")]
+                if test_jars or not jar.endswith(("-tests.jar", "-test-sources.jar"))]
         path = [str(self.configuration), str(BUILD / "hadoop" / classes), *jars]
         return [*self.lab.prefix(host), "java", *self._java_options, "-XX:-UsePerfData",
                 "-Djava.net.preferIPv4Stack=true", f"-Daddress={self.lab.address(host)}",

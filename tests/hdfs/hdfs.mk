@@ -16,7 +16,7 @@ $(HADOOP_BUILD)/contract/Contract.class: $(wildcard tests/hdfs/contract/*.java)
 
 $(HADOOP_BUILD)/%.class: $(HADOOP_BUILD)/classpath
 	javac -J-XX:TieredStopAtLevel=1 -proc:none -d $(@D) -cp @$(HADOOP_BUILD)/classpath \
-		$(filter %.java,$^)
+		-sourcepath $(@D) $(filter %.java,$^)
 
 .PHONY: test-hdfs
 test-hdfs: all hadoop

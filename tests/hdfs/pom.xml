@@ -37,6 +37,13 @@
       <classifier>tests</classifier>
     </dependency>
     <dependency>
+      <!-- Only this one has the list of what HDFS promises, contract/hdfs.xml. -->
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-hdfs</artifactId>
+      <version>${hadoop.version}</version>
+      <classifier>test-sources</classifier>
+    </dependency>
+    <dependency>
       <groupId>org.junit.jupiter</groupId>
       <artifactId>junit-jupiter</artifactId>
       <version>5.14.4</version>
@@ -49,7 +56,7 @@
     <dependency>
       <groupId>org.assertj</groupId>
       <artifactId>assertj-core</artifactId>
-      <version>3.27.7</version>
+      <version>3.12.2</version>
     </dependency>
   </dependencies>
 </project>

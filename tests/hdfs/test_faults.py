@@ -72,7 +72,7 @@ def test_a_killed_writers_flushed_bytes_are_recovered(hdfs: Deployment) -> None:
     for path, victims in cases.items():
         for victim in victims:
             hdfs.kill(victim)
-            wait_for(lambda: len(hdfs.client("nodes")) == 3, "the NameNode to miss the node")
+            hdfs.wait_until_missed(victim)
         hdfs.client("recoverLease", path)
         hdfs.wait_until_closed(path)
         data = hdfs.cat(path)
@@ -122,6 +122,7 @@ def test_a_corrupt_only_copy_is_reported(hdfs: Deployment) -> None:
     result = hdfs.client.hdfs("dfs", "-cat", "/file", check=False)
     assert result.code and data.startswith(result.output)
     wait_for(lambda: "is CORRUPT" in hdfs.fsck(), "fsck to know")
+    hdfs.client.hdfs("dfs", "-rm", "/file")
 
 
 def test_a_node_that_comes_back_empty_is_refilled(hdfs: Deployment) -> None:

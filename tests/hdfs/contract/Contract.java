@@ -16,10 +16,14 @@ public class Contract {
                 .configurationParameter("junit.jupiter.execution.timeout.mode", "disabled")
                 .build();
         LauncherFactory.create().execute(request, new TestExecutionListener() {
+            private long lastNs = System.nanoTime();
+
             @Override
             public void executionFinished(TestIdentifier test, TestExecutionResult result) {
+                long tookMs = (System.nanoTime() - lastNs) / 1_000_000;
+                lastNs = System.nanoTime();
                 if (test.isTest() || result.getThrowable().isPresent())
-                    results.println(result.getStatus() + " " + test.getUniqueId() + " "
+                    results.println(result.getStatus() + " " + tookMs + " ms " + test.getUniqueId() + " "
                             + result.getThrowable().map(Object::toString).orElse("").replace('\n', ' '));
             }
         });

@@ -144,7 +144,7 @@ public class Client {
         for (DatanodeInfo node : fs.getDataNodeStats(HdfsConstants.DatanodeReportType.LIVE))
             nodes.put(node.getIpAddr(), Map.of("capacity", node.getCapacity(), "used", node.getDfsUsed(),
                     "blocks", node.getNumBlocks(), "reported_ms", node.getLastBlockReportTime(),
-                    "state", node.getAdminState().name()));
+                    "heard_ms", node.getLastUpdate(), "state", node.getAdminState().name()));
         return nodes;
     }
 
