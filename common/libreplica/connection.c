@@ -94,6 +94,12 @@ static bool can_send(const struct replica *replica)
 	return replica->socket >= 0 && !replica->hung_up && !replica->fault.code;
 }
 
+static void count_socket_payload(struct replica *replica, size_t length)
+{
+	if (length >= DIRECT_BYTES)
+		replica->sharing.socket_bytes += length;
+}
+
 /* Sends what has gathered and then `payload`; returns the part of that which did not go. */
 static struct slice transmit(struct replica *replica, struct slice payload)
 {
@@ -117,10 +123,13 @@ static struct slice transmit(struct replica *replica, struct slice payload)
 
 void connection_send(struct replica *replica, const struct client_message *message)
 {
-	if (!can_send(replica) || !has_memory(replica, bytes_add_head(&replica->output, message)))
+	struct client_message sent = *message;
+	sent.in_ring = can_send(replica) && ring_put(&replica->sharing.requests, sent.payload);
+	if (!can_send(replica) || !has_memory(replica, bytes_add_head(&replica->output, &sent)))
 		return;
-	struct slice rest = message->payload;
-	if (rest.length >= DIRECT_BYTES)
+	struct slice rest = sent.in_ring ? (struct slice){0} : sent.payload;
+	count_socket_payload(replica, rest.length);
+	if (sent.payload.length >= DIRECT_BYTES)
 		rest = transmit(replica, rest);
 	has_memory(replica, bytes_add(&replica->output, rest.data, rest.length));
 }
@@ -193,6 +202,7 @@ void connection_drop(struct replica *replica)
 	close(replica->socket);
 	replica->socket = -1;
 	calls_fail(replica, true, &replica->fault);
+	sharing_end(replica);
 	bytes_free(&replica->input);
 	bytes_free(&replica->output);
 	replica->welcomed = replica->full = replica->hung_up = false;
@@ -212,6 +222,7 @@ static void notice_hang_up(struct replica *replica)
 void connection_push(struct replica *replica)
 {
 	replica->connect_ns = NEVER;
+	sharing_ask_if_worthwhile(replica);
 	if (!TAILQ_EMPTY(&replica->waiting) || writers_have_work(replica)) {
 		if (replica->socket < 0)
 			connect_to_daemon(replica);
@@ -251,13 +262,29 @@ static bool take_reply(struct replica *replica, const struct client_header *head
 	return !call || call_receive(call, header->type, message);
 }
 
+static bool take_body(struct replica *replica, const struct client_header *header,
+		      struct slice body)
+{
+	struct ring *ring = &replica->sharing.replies;
+	if (!header->in_ring) {
+		count_socket_payload(replica, header->payload_bytes);
+		return take_reply(replica, header, client_split(header, body));
+	}
+	if (!ring->bytes || header->payload_bytes > ring->size)
+		return false;
+	bool sound = take_reply(replica, header,
+				(struct message){body, ring_take(ring, header->payload_bytes)});
+	ring_give_room(ring);
+	return sound;
+}
+
 /* The whole length of the message that comes next, as far as it is known. */
 static uint64_t next_message_bytes(const struct bytes *input, struct client_header *header)
 {
 	if (bytes_length(input) < CLIENT_HEADER_BYTES)
 		return CLIENT_HEADER_BYTES;
 	*header = client_header_decode(input->data + input->start);
-	return CLIENT_HEADER_BYTES + (uint64_t)header->head_bytes + header->payload_bytes;
+	return CLIENT_HEADER_BYTES + client_body_bytes(header);
 }
 
 static void take_replies(struct replica *replica)
@@ -274,7 +301,7 @@ static void take_replies(struct replica *replica)
 				slice_view(input->data + input->start + CLIENT_HEADER_BYTES,
 					   length - CLIENT_HEADER_BYTES);
 			input->start += length;
-			sound = take_reply(replica, &header, client_split(&header, body));
+			sound = take_body(replica, &header, body);
 		}
 		if (!sound)
 			fail(&replica->fault, REPLICA_NO_DAEMON,
@@ -299,7 +326,7 @@ bool connection_receive(struct replica *replica)
 		return false;
 	size_t wanted = bytes_to_receive(&replica->input);
 	uint8_t *place = bytes_reserve(&replica->input, wanted);
-	ssize_t received = has_memory(replica, place) ? recv(replica->socket, place, wanted, 0) : 0;
+	ssize_t received = has_memory(replica, place) ? sharing_receive(replica, place, wanted) : 0;
 	if (received > 0) {
 		replica->input.end += received;
 		replica->heard_ns = clock_ns();

@@ -87,6 +87,14 @@ struct subscription {
 	uint64_t retry_ns;
 };
 
+struct sharing {
+	replica_call asking;
+	bool offered; /* the daemon does that once, even if the memory could not be mapped */
+	uint8_t *memory;
+	struct ring requests, replies;
+	uint64_t socket_bytes; /* of payloads, since it last asked for memory */
+};
+
 struct replica {
 	char *path;
 	char error[sizeof((struct replica_result *)0)->message];
@@ -94,6 +102,7 @@ struct replica {
 
 	int socket;
 	struct bytes input, output;
+	struct sharing sharing;
 	bool welcomed;
 	bool full;          /* the socket took less than it was given */
 	bool hung_up;       /* nothing more is sent; replies may be left to read */
@@ -128,6 +137,13 @@ void connection_send_encoded(struct replica *replica, struct bytes *message); /*
 void connection_push(struct replica *replica);
 bool connection_receive(struct replica *replica); /* true: there may be more */
 void connection_drop(struct replica *replica);
+
+/* sharing.c */
+
+void sharing_ask_if_worthwhile(struct replica *replica);
+/* recv(), which also maps the memory if its descriptor comes. */
+ssize_t sharing_receive(struct replica *replica, void *place, size_t length);
+void sharing_end(struct replica *replica);
 
 /* call.c */
 

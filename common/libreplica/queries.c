@@ -127,6 +127,6 @@ replica_call replica_admin_async(struct replica *replica, const char *command,
 		     json.length, REPLICA_ADMIN_MAX);
 		return call_refuse(call, &error);
 	}
-	return call_submit(
-		call, (struct client_message){CLIENT_ADMIN, 0, client_name_layout, command, json});
+	return call_submit(call, (struct client_message){CLIENT_ADMIN, 0, client_name_layout,
+							 command, .payload = json});
 }

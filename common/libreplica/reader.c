@@ -3,7 +3,7 @@
 
 #include "libreplica/handle.h"
 
-enum { DEFAULT_WINDOW_BYTES = 2 * 1024 * 1024 };
+enum { DEFAULT_WINDOW_BYTES = 4 * 1024 * 1024 };
 
 static void return_credit(struct call *call)
 {

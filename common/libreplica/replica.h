@@ -105,7 +105,7 @@ struct replica_read {
 	uint64_t length; /* cut at the block's end; an offset past the end is refused */
 	bool local;      /* ask no peer */
 	bool unsealed;   /* an open or unsealed block will do */
-	/* Of a streamed read: the most that the sink gets after it asks for a pause (2 MiB). */
+	/* Of a streamed read: the most that the sink gets after it asks for a pause (4 MiB). */
 	uint32_t window_bytes;
 };
 

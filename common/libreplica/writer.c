@@ -109,9 +109,9 @@ static void send_bytes(struct replica_writer *writer, struct step *step)
 		{offset, slice_view(step->data, length),
 		 slice_view(checksums, span_checksum_bytes(offset, length))},
 	};
-	connection_send(writer->replica,
-			&(struct client_message){CLIENT_APPEND, writer->wire->id,
-						 client_append_layout, &append, append.span.data});
+	connection_send(writer->replica, &(struct client_message){CLIENT_APPEND, writer->wire->id,
+								  client_append_layout, &append,
+								  .payload = append.span.data});
 	step->data += length;
 	step->unsent_bytes -= length;
 }

@@ -1,10 +1,15 @@
 #include "wire/client.h"
 
+#define IN_RING (UINT32_C(1) << 31)
+
 static void header_layout(struct codec *codec, void *fields)
 {
 	struct client_header *header = fields;
 	codec_u32(codec, &header->head_bytes);
-	codec_u32(codec, &header->payload_bytes);
+	uint32_t payload = header->payload_bytes | (header->in_ring ? IN_RING : 0);
+	codec_u32(codec, &payload);
+	header->payload_bytes = payload & ~IN_RING;
+	header->in_ring = payload & IN_RING;
 	codec_u64(codec, &header->call);
 	codec_u8(codec, &header->type);
 }
@@ -17,7 +22,7 @@ size_t client_measure(const struct client_message *message)
 void client_encode(const struct client_message *message, struct slice into)
 {
 	struct client_header header = {into.length - CLIENT_HEADER_BYTES, message->payload.length,
-				       message->call, message->type};
+				       message->call, message->type, message->in_ring};
 	struct codec codec = codec_encoder(into);
 	header_layout(&codec, &header);
 	message->layout(&codec, (void *)message->fields);
@@ -25,10 +30,15 @@ void client_encode(const struct client_message *message, struct slice into)
 
 struct client_header client_header_decode(const uint8_t bytes[CLIENT_HEADER_BYTES])
 {
-	struct client_header header;
+	struct client_header header = {0};
 	codec_decode(header_layout,
 		     (struct message){.head = slice_view(bytes, CLIENT_HEADER_BYTES)}, &header);
 	return header;
+}
+
+uint64_t client_body_bytes(const struct client_header *header)
+{
+	return (uint64_t)header->head_bytes + (header->in_ring ? 0 : header->payload_bytes);
 }
 
 struct message client_split(const struct client_header *header, struct slice body)

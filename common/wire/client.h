@@ -1,6 +1,7 @@
 /* The protocol of the Unix socket: see replicad-client-protocol(7). The numbers are part of it. */
 #pragma once
 
+#include "wire/client_ring.h"
 #include "wire/codec.h"
 
 enum {
@@ -37,6 +38,7 @@ enum client_request {
 	CLIENT_USAGE,     /* a pool */
 	CLIENT_SUBSCRIBE, /* client_subscribe */
 	CLIENT_ADMIN,     /* a command's name; the payload is JSON */
+	CLIENT_SHARE,     /* a descriptor comes back: see client_ring.h */
 	CLIENT_REQUEST_LIMIT,
 };
 
@@ -60,6 +62,7 @@ struct client_header {
 	uint32_t head_bytes, payload_bytes;
 	uint64_t call;
 	uint8_t type;
+	bool in_ring; /* the payload is there, and not in the socket */
 };
 
 struct client_hello {
@@ -134,6 +137,7 @@ struct client_message {
 	codec_layout *layout;
 	const void *fields;
 	struct slice payload;
+	bool in_ring;
 };
 
 /* The header and the head: all but the payload. */
@@ -141,7 +145,9 @@ size_t client_measure(const struct client_message *message);
 void client_encode(const struct client_message *message, struct slice into);
 
 struct client_header client_header_decode(const uint8_t bytes[CLIENT_HEADER_BYTES]);
-/* `body` is what followed the header. */
+/* How many bytes follow the header in the socket. */
+uint64_t client_body_bytes(const struct client_header *header);
+/* `body` is the head and the payload. */
 struct message client_split(const struct client_header *header, struct slice body);
 
 unsigned client_slots(enum client_request type);

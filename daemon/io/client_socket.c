@@ -1,8 +1,10 @@
 #include "io/client_socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
@@ -37,6 +39,8 @@ struct connection {
 	struct client *client;
 	struct event *readable, *writable;
 	bool paused, ended;
+	struct iovec shared;
+	int shared_fd; /* until it has been sent */
 };
 
 static size_t total_bytes(const struct iovec *parts, size_t count)
@@ -47,13 +51,60 @@ static size_t total_bytes(const struct iovec *parts, size_t count)
 	return bytes;
 }
 
+/* The seals keep a client from shrinking the memory, which would raise SIGBUS here. */
+static uint8_t *share_memory(struct client_link *link, size_t bytes)
+{
+	struct connection *connection = CONTAINER_OF(link, struct connection, link);
+	int fd = memfd_create("replicad-client", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (fd < 0)
+		return NULL;
+	void *memory = MAP_FAILED;
+	if (!ftruncate(fd, (off_t)bytes) &&
+	    !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (memory == MAP_FAILED) {
+		close(fd);
+		return NULL;
+	}
+	connection->shared = (struct iovec){memory, bytes};
+	connection->shared_fd = fd;
+	return memory;
+}
+
+static void close_shared_fd(struct connection *connection)
+{
+	if (connection->shared_fd >= 0)
+		close(connection->shared_fd);
+	connection->shared_fd = -1;
+}
+
+static ssize_t send_with_shared_fd(struct connection *connection, struct msghdr message)
+{
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(int))];
+	} control = {.bytes = {0}};
+	if (connection->shared_fd >= 0) {
+		control.header.cmsg_len = CMSG_LEN(sizeof(int));
+		control.header.cmsg_level = SOL_SOCKET;
+		control.header.cmsg_type = SCM_RIGHTS;
+		memcpy(control.bytes + CMSG_LEN(0), &connection->shared_fd, sizeof(int));
+		message.msg_control = &control;
+		message.msg_controllen = sizeof control;
+	}
+	ssize_t sent = sendmsg(event_get_fd(connection->writable), &message, MSG_NOSIGNAL);
+	if (sent > 0)
+		close_shared_fd(connection);
+	return sent;
+}
+
 static size_t write_parts(struct client_link *link, const struct iovec *parts, size_t count)
 {
 	struct connection *connection = CONTAINER_OF(link, struct connection, link);
 	struct msghdr message = {.msg_iov = (struct iovec *)parts,
 				 .msg_iovlen = MIN(count, UIO_MAXIOV)};
 	size_t bytes = total_bytes(parts, count);
-	ssize_t sent = sendmsg(event_get_fd(connection->writable), &message, MSG_NOSIGNAL);
+	ssize_t sent = send_with_shared_fd(connection, message);
 	if (sent < 0 && errno != EAGAIN) {
 		/* With bytes missing the connection is useless, so both ends must see it end. */
 		shutdown(event_get_fd(connection->writable), SHUT_RDWR);
@@ -78,6 +129,9 @@ static void pause_reading(struct client_link *link, bool paused)
 static void close_connection(struct client_link *link)
 {
 	struct connection *connection = CONTAINER_OF(link, struct connection, link);
+	close_shared_fd(connection);
+	if (connection->shared.iov_base)
+		munmap(connection->shared.iov_base, connection->shared.iov_len);
 	event_free(connection->writable);
 	event_close(connection->readable);
 	free(connection);
@@ -133,7 +187,8 @@ static void accepted(void *context, int fd, UNUSED const struct sockaddr *from)
 	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER_BYTES}, sizeof(int));
 	struct connection *connection = NEW(struct connection);
 	*connection = (struct connection){
-		.link = {write_parts, pause_reading, close_connection},
+		.link = {write_parts, pause_reading, close_connection, share_memory},
+		.shared_fd = -1,
 		.server = server,
 		.readable = event_new(server->base, fd, EV_READ | EV_PERSIST, read_requests,
 				      connection),

@@ -6,7 +6,7 @@
 
 #include "replicate/client_state.h"
 
-enum { DIRECT_BYTES = 16 * 1024, BYTES_AFTER_DIRECT = 4096 };
+enum { DIRECT_BYTES = 16 * 1024, BYTES_AFTER_DIRECT = 4096, SHARING_CLIENTS_MAX = 8 };
 
 static bool serve_hello(struct client *client, const struct client_header *header UNUSED,
 			struct message message)
@@ -39,6 +39,25 @@ static bool serve_cancel(struct client *client, const struct client_header *head
 	return message.head.length == 0;
 }
 
+static bool serve_share(struct client *client, const struct client_header *header,
+			struct message message)
+{
+	struct clients *clients = client->core->clients;
+	if (message.head.length || client->input.ring.bytes)
+		return false;
+	uint8_t *memory = clients->sharing_count < SHARING_CLIENTS_MAX
+				  ? client->link->share(client->link, RING_MEMORY_BYTES)
+				  : NULL;
+	if (!memory)
+		return client_answer(client, header->call,
+				     &(struct error){REPLICA_SYSTEM, "no memory is left to share"});
+	clients->sharing_count++;
+	client->input.ring = ring_of_requests(memory);
+	client->output.ring = ring_of_replies(memory);
+	ring_give_room(&client->input.ring);
+	return client_answer(client, header->call, NULL);
+}
+
 static const struct request_kind {
 	const char *name;
 	request_handler *serve;
@@ -60,6 +79,7 @@ static const struct request_kind {
 	[CLIENT_USAGE] = {"usage", serve_usage, true, 0},
 	[CLIENT_SUBSCRIBE] = {"subscribe", serve_subscribe, true, 0},
 	[CLIENT_ADMIN] = {"admin", serve_admin, true, REPLICA_ADMIN_MAX},
+	[CLIENT_SHARE] = {"share", serve_share, true, 0},
 };
 
 static const struct request_kind *kind_of(const struct client_header *header)
@@ -89,6 +109,8 @@ static bool check_header(const struct client *client, const struct client_header
 			    "and the limits are %d and %zu",
 			    kind->name, header->head_bytes, header->payload_bytes,
 			    CLIENT_REQUEST_HEAD_MAX, kind->payload_max);
+	if (header->in_ring && !client->input.ring.bytes)
+		return fail(error, REPLICA_INVALID, "malformed request: no memory is shared");
 	return true;
 }
 
@@ -131,6 +153,14 @@ static bool fill(uint8_t *place, size_t *filled, size_t wanted, struct slice *by
 	return *filled == wanted;
 }
 
+/* The client can still change the ring, so only this copy is verified and used. */
+static void copy_from_ring(struct client *client, struct slice payload)
+{
+	memcpy(payload.data, ring_take(&client->input.ring, payload.length).data, payload.length);
+	ring_give_room(&client->input.ring);
+	client->core->clients->counters.shared_memory_bytes.value += payload.length;
+}
+
 /* False: the bytes ran out before a request was whole. */
 static bool take_request(struct client *client, struct slice *bytes)
 {
@@ -145,12 +175,15 @@ static bool take_request(struct client *client, struct slice *bytes)
 			return false;
 		}
 		input->body = slice_new(header.head_bytes + header.payload_bytes);
+		input->wanted_bytes = client_body_bytes(&header);
 	}
-	if (!fill(input->body.data, &input->body_bytes, input->body.length, bytes))
+	if (!fill(input->body.data, &input->body_bytes, input->wanted_bytes, bytes))
 		return false;
+	if (header.in_ring)
+		copy_from_ring(client, client_split(&header, input->body).payload);
 	dispatch(client, &header, input->body);
 	slice_release(&input->body);
-	input->header_bytes = input->body_bytes = 0;
+	input->header_bytes = input->body_bytes = input->wanted_bytes = 0;
 	return true;
 }
 
@@ -189,7 +222,7 @@ void client_input_resume(struct client *client)
 
 static size_t direct_bytes(const struct client_input *input)
 {
-	size_t missing = input->body.length - input->body_bytes;
+	size_t missing = input->wanted_bytes - input->body_bytes;
 	return missing >= DIRECT_BYTES ? missing : 0;
 }
 

@@ -49,7 +49,13 @@ void client_reply_in_bulk(struct client *client, struct client_message message)
 {
 	size_t head_bytes = client_measure(&message);
 	struct bulk_message *bulk = must_alloc(sizeof *bulk + head_bytes);
-	bulk->payload = slice_hold(message.payload);
+	message.in_ring = ring_put(&client->output.ring, message.payload);
+	if (message.in_ring) {
+		client->core->clients->counters.shared_memory_bytes.value += message.payload.length;
+		client_read_bytes_sent(client, message.payload.length);
+	} else {
+		bulk->payload = slice_hold(message.payload);
+	}
 	bulk->head_bytes = head_bytes;
 	client_encode(&message, slice_view(bulk->head, head_bytes));
 	STAILQ_INSERT_TAIL(&client->output.bulk, bulk, link);

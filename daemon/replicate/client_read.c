@@ -10,7 +10,7 @@
 #define OWN_BYTES (512 * KIB)
 #define CLIENT_MAX_BYTES (6 * MIB)
 #define POOL_BYTES (16 * MIB)
-#define STEP_BYTES (256 * KIB)
+#define STEP_BYTES (512 * KIB)
 #define WINDOW_BYTES (4 * MIB)
 #define UNSEEN_BYTES (64 * KIB) /* a read up to this long is granted before its block is found */
 
@@ -111,7 +111,8 @@ static void take_data(void *context, const struct span *span)
 		struct span part = span_range(span, from, to);
 		client_reply_in_bulk(reader->call.client,
 				     (struct client_message){CLIENT_DATA, reader->call.id,
-							     client_data_layout, &part, part.data});
+							     client_data_layout, &part,
+							     .payload = part.data});
 		span_release(&part);
 	}
 	feed(reader);

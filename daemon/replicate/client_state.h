@@ -20,6 +20,7 @@
 	X(limited_requests, "Requests refused at a limit, such as max_open_blocks") \
 	X(cancelled_calls, "Calls that their client cancelled, timed out or left behind") \
 	X(input_pauses, "Times that a client was not read from, as it was not taking its replies") \
+	X(shared_memory_bytes, "Bytes of blocks that went through shared memory, not the socket") \
 	X(event_gaps, "Times that a subscriber was told it had missed events")
 
 #define COUNT_CLIENT(client, name) ((client)->core->clients->counters.name.value++)
@@ -51,8 +52,9 @@ struct client_call {
 struct client_input {
 	uint8_t header[CLIENT_HEADER_BYTES];
 	size_t header_bytes;
-	struct slice body; /* of the message that has partly come */
-	size_t body_bytes;
+	struct slice body;               /* of the message that has partly come */
+	size_t body_bytes, wanted_bytes; /* the latter: from the socket */
+	struct ring ring;
 	struct slice held; /* received, and left until the client takes its replies */
 };
 
@@ -63,6 +65,7 @@ struct client_output {
 	STAILQ_HEAD(, bulk_message) bulk;
 	size_t bulk_count, bulk_sent_bytes; /* the latter: of the first */
 	bool blocked;
+	struct ring ring;
 };
 
 struct client_subscription {
@@ -95,7 +98,7 @@ struct client {
 struct clients {
 	LIST_HEAD(, client) all, subscribers;
 	TAILQ_HEAD(, client) dirty; /* those with something to send, or to close */
-	unsigned count, open_blocks;
+	unsigned count, sharing_count, open_blocks;
 
 	LIST_HEAD(, client_writer) changed_writers;
 	uint64_t lent_write_bytes, lent_read_bytes;

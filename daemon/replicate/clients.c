@@ -91,6 +91,7 @@ void client_writable(struct client *client)
 
 static void client_free(struct client *client)
 {
+	client->core->clients->sharing_count -= client->input.ring.bytes != NULL;
 	client_output_free(client);
 	client_input_free(&client->input);
 	timer_stop(client->core, &client->timer);

@@ -32,6 +32,11 @@ struct client_link {
 	void (*pause)(struct client_link *link, bool paused);
 	/* The last call, once for every link, and only from clients_poll() or clients_free(). */
 	void (*close)(struct client_link *link);
+	/*
+	 * Maps zeroed memory that lasts until close(), and sends its descriptor with the next
+	 * write. Returns NULL if that fails. It succeeds at most once for a link.
+	 */
+	uint8_t *(*share)(struct client_link *link, size_t bytes);
 };
 
 /* The host's calls. */

@@ -19,9 +19,11 @@ from bench.systems import SYSTEMS, Replicad
 from harness import KIB, MIB, Lab, random_file, run
 from harness.cluster import DISK_DIRECTORY, TMPFS_DIRECTORY
 
+CASES = ["bulk", "all", "small", "random", "text", "read", "idle"]
+
 # The links' rate, where the data goes, and the cases that are run so.
 SETUPS = {
-    "gigabit": ("1gbit", DISK_DIRECTORY, ["bulk", "all", "small", "random", "text", "read", "idle"]),
+    "gigabit": ("1gbit", DISK_DIRECTORY, CASES),
     "unshaped": ("none", DISK_DIRECTORY, ["bulk"]),
     "tmpfs": ("none", TMPFS_DIRECTORY, ["bulk"]),
 }
@@ -182,11 +184,10 @@ def run_setup(kind: type[System], setup: str, options: argparse.Namespace) -> No
 
 
 def main() -> None:
-    cases = SETUPS["gigabit"][2]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
-    parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--runs", type=int, default=3, help="each figure is their median")
     parser.add_argument("--mib", type=int, default=512, help="the size of a bulk write")
     parser.add_argument("--seconds", type=int, default=3, help="of a run of small operations")

@@ -1,4 +1,4 @@
-"""Deep queues, many clients, twelve nodes, and whole-cluster work on a million blocks. Needs root."""
+"""Deep queues, many clients, twelve nodes, and work on a million blocks. Needs root."""
 
 import argparse
 import time

@@ -137,9 +137,9 @@ def rewrite(path: Path) -> None:
     text = path.read_text()
     for heading, benchmark, make in SECTIONS:
         if load(benchmark):
-            text, count = re.subn(rf"(?m)^(# {heading}\n\n)(?:(?:\||    ).*\n)+",
-                                  lambda match: match[1] + make(), text)
-            assert count == 1, f"{path} has no table under {heading}"
+            old = re.search(rf"(?m)^# {heading}\n\n((?:(?:\||    ).*\n)+)", text)
+            assert old, f"{path} has no table under {heading}"
+            text = text[:old.start(1)] + make() + text[old.end(1):]
     path.write_text(text)
 
 

@@ -16,6 +16,10 @@ from harness.process import Argument
 from hdfs.hadoop import FULL_SPEED, Hadoop
 
 
+def are_installed(*programs: str) -> bool:
+    return all(shutil.which(program) for program in programs)
+
+
 def version_in(text: str) -> str:
     return re.findall(r"\d+\.\d+(?:\.\d+)?", text)[0]
 
@@ -111,7 +115,7 @@ class Ceph(System):
 
     @staticmethod
     def is_installed() -> bool:
-        return all(map(shutil.which, ["ceph-mon", "ceph-osd", "rados", PROGRAMS / "load-rados"]))
+        return are_installed("ceph-mon", "ceph-osd", "rados", str(PROGRAMS / "load-rados"))
 
     def on(self, host: int, *command: Argument, stdin: bytes = b"") -> Result:
         return run(*self.lab.prefix(host), *command, stdin=stdin,
@@ -209,7 +213,7 @@ class MooseFs(Mounted):
 
     @staticmethod
     def is_installed() -> bool:
-        return all(map(shutil.which, ["mfsmaster", "mfschunkserver", "mfsmount"]))
+        return are_installed("mfsmaster", "mfschunkserver", "mfsmount")
 
     def file(self, name: str, *lines: object) -> Path:
         (self.directory / name).write_text("".join(f"{line}\n" for line in lines))
@@ -268,7 +272,7 @@ class GlusterFs(Mounted):
 
     @staticmethod
     def is_installed() -> bool:
-        return all(map(shutil.which, ["glusterd", "glusterfs"]))
+        return are_installed("glusterd", "glusterfs")
 
     def home(self, host: int) -> Path:
         return self.directory / f"host{host}"

@@ -6,6 +6,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "fuzz/fuzz.h"
 #include "replicate/client_state.h"
 #include "sim/model/fleet.h"
@@ -20,6 +21,7 @@ struct connection {
 	struct client *client; /* NULL once closed */
 	bool paused;
 	size_t room_bytes;
+	uint8_t *shared;
 	uint64_t offsets[CALLS];
 
 	uint8_t header[CLIENT_HEADER_BYTES];
@@ -40,7 +42,7 @@ static void follow_replies(struct connection *connection, const uint8_t *bytes, 
 			continue;
 		struct client_header header = client_header_decode(connection->header);
 		assert(header.type >= CLIENT_WELCOME && header.type <= CLIENT_ANSWER);
-		connection->body_bytes_left = (size_t)header.head_bytes + header.payload_bytes;
+		connection->body_bytes_left = client_body_bytes(&header);
 		assert(connection->body_bytes_left <= CLIENT_REPLY_MAX);
 		connection->header_bytes = 0;
 	}
@@ -66,7 +68,18 @@ static void set_paused(struct client_link *link, bool paused)
 
 static void closed(struct client_link *link)
 {
-	CONTAINER_OF(link, struct connection, link)->client = NULL;
+	struct connection *connection = CONTAINER_OF(link, struct connection, link);
+	connection->client = NULL;
+	free(connection->shared);
+}
+
+static uint8_t *share(struct client_link *link, size_t bytes)
+{
+	struct connection *connection = CONTAINER_OF(link, struct connection, link);
+	connection->shared = must_alloc(bytes);
+	struct ring replies = ring_of_replies(connection->shared);
+	ring_give_room(&replies);
+	return connection->shared;
 }
 
 static void run_for(struct connection *connection, uint64_t duration_ns)
@@ -107,7 +120,8 @@ static void send_message(struct connection *connection, struct client_message me
 	struct slice head = slice_new(client_measure(&message));
 	client_encode(&message, head);
 	send_bytes(connection, head);
-	send_bytes(connection, message.payload);
+	if (!message.in_ring)
+		send_bytes(connection, message.payload);
 	slice_release(&head);
 }
 
@@ -123,8 +137,9 @@ static void hang_up(struct connection *connection)
 static void reconnect(struct connection *connection, bool greet)
 {
 	hang_up(connection);
-	*connection = (struct connection){
-		{take_replies, set_paused, closed}, connection->machine, .room_bytes = SIZE_MAX};
+	*connection = (struct connection){{take_replies, set_paused, closed, share},
+					  connection->machine,
+					  .room_bytes = SIZE_MAX};
 	connection->client = client_accept(machine_enter(connection->machine), &connection->link,
 					   &(struct credentials){.privileged = true});
 	struct client_hello hello = {CLIENT_MAGIC, CLIENT_VERSION};
@@ -144,21 +159,22 @@ static void raw_layout(struct codec *codec, void *fields)
 static void send_framed(struct connection *connection, const uint8_t first[3], struct slice rest)
 {
 	struct slice head = slice_part(rest, 0, MIN(first[2], rest.length));
-	send_message(connection, (struct client_message){
-					 first[0], first[1], raw_layout, &head,
-					 slice_part(rest, head.length, rest.length - head.length)});
+	send_message(connection,
+		     (struct client_message){
+			     first[0], first[1], raw_layout, &head,
+			     .payload = slice_part(rest, head.length, rest.length - head.length)});
 }
 
 static void send_append(struct connection *connection, unsigned call, size_t length)
 {
-	static const uint8_t zeros[UINT16_MAX];
+	static const uint8_t zeros[UINT16_MAX]; /* as the ring is */
 	uint64_t *offset = &connection->offsets[call % CALLS];
 	struct client_append append = {call < CALLS ? 0 : call * KIB,
 				       span_new(*offset, slice_view(zeros, length))};
 	*offset += length;
-	send_message(connection,
-		     (struct client_message){CLIENT_APPEND, call % CALLS, client_append_layout,
-					     &append, append.span.data});
+	send_message(connection, (struct client_message){
+					 CLIENT_APPEND, call % CALLS, client_append_layout, &append,
+					 append.span.data, .in_ring = connection->shared != NULL});
 	span_release(&append.span);
 }
 
@@ -196,7 +212,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	const struct clients *clients = fleet->machines->core->clients;
 	assert(!clients->count && !clients->open_blocks && !clients->hungry_writers);
-	assert(!clients->lent_write_bytes && !clients->lent_read_bytes);
+	assert(!clients->lent_write_bytes && !clients->lent_read_bytes && !clients->sharing_count);
 	fleet_free(fleet);
 	return 0;
 }

@@ -1,6 +1,8 @@
 """The Unix socket, through a client written from replicad-client-protocol(7) alone."""
 
 import json
+import mmap
+import os
 import random
 import socket
 import struct
@@ -12,12 +14,13 @@ import pytest
 from harness import KIB, MIB, Cluster, Node, wait_for
 
 (HELLO, CANCEL, OPEN, APPEND, BARRIER, READ, GRANT, STAT, DELETE, COPY, DROP, LIST, USAGE,
- SUBSCRIBE, ADMIN) = range(1, 16)
+ SUBSCRIBE, ADMIN, SHARE) = range(1, 17)
 (WELCOME, GOODBYE, END, OPENED, CREDIT, REACHED, FOUND, DATA, PAGE, SPACE, SUBSCRIBED, EVENT,
  ANSWER) = range(128, 141)
 OK, INVALID, DAMAGED, LIMIT = 0, 1, 8, 15
 FLUSH, COMMIT = b"\0", b"\2"
 HEADER = struct.Struct("<IIQB")
+IN_RING = 1 << 31
 MAX_CLIENTS, MAX_OPEN_BLOCKS = 12, 20
 
 
@@ -155,6 +158,7 @@ def test_a_block_is_written_and_read_a_byte_at_a_time(connect: Connect) -> None:
     (hello() + opening(1) + message(BARRIER, 1, b"\7"), INVALID, "malformed barrier"),
     (hello() + opening(1) + message(GRANT, 1, bytes(8)), INVALID, "malformed grant"),
     (hello() + HEADER.pack(20, 2**32 - 1, 1, APPEND), LIMIT, "262144"),
+    (hello() + HEADER.pack(20, IN_RING | 1, 1, APPEND), INVALID, "no memory is shared"),
     (hello() + HEADER.pack(2**32 - 1, 0, 1, OPEN), LIMIT, "4096"),
 ], ids=lambda value: value if isinstance(value, str) else "")
 def test_a_malformed_request_is_named_and_ends_the_connection(
@@ -178,6 +182,35 @@ def test_a_bad_call_fails_alone(connect: Connect, request_bytes: bytes, code: in
     client.expect_code(END, code, mention)
     client.send(message(USAGE, 2, name("default")))
     client.expect(SPACE)
+
+
+def test_shared_memory_cannot_be_shrunk_or_changed_after_the_fact(connect: Connect,
+                                                                  node: Node) -> None:
+    client = connect()
+    client.send(message(SHARE, 1))
+    _, (descriptor,), _, _ = socket.recv_fds(client.socket, 1000, 1)
+    with os.fdopen(descriptor), mmap.mmap(descriptor, 0) as memory:
+        with pytest.raises(PermissionError):
+            os.ftruncate(descriptor, 0)
+        assert struct.unpack_from("=Q", memory) == (2 * MIB,)
+        client.send(opening(2))
+        for start, offset, piece in ((4096, 0, b"first"), (4096 + 64, 5, b"second")):
+            memory[start:start + len(piece)] = piece
+            client.send(HEADER.pack(20, IN_RING | len(piece), 2, APPEND)
+                        + struct.pack("<QQI", 0, offset, crc32c(piece)))
+        wait_for(lambda: struct.unpack_from("=Q", memory) == (2 * MIB + 70,), "room in the ring")
+        memory[:8192] = b"\xff" * 8192
+        client.send(message(BARRIER, 2, COMMIT))
+        assert node.get(client.expect_code(END, OK)[:16].hex()) == b"firstsecond"
+
+
+def test_the_library_moves_bulk_through_shared_memory(node: Node) -> None:
+    data = random.Random(2).randbytes(30 * MIB + 1)
+    before = counter(node, "shared_memory_bytes")
+    block_id = node.put(data)
+    written = counter(node, "shared_memory_bytes")
+    assert node.get(block_id) == data
+    assert before < written < counter(node, "shared_memory_bytes")
 
 
 def test_clients_past_the_limit_are_told_so(connect: Connect, node: Node) -> None:
