@@ -1,6 +1,7 @@
 #include "replicate/intake.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <uthash.h>
 
 #include "base/memory.h"
@@ -275,7 +276,10 @@ static void apply_mark(struct intake *intake, enum write_mark mark)
 void intake_step(struct core *core, node_id sender, uint64_t stream_id,
 		 const struct write_step *step)
 {
-	struct intake_name name = {sender, step->write};
+	struct intake_name name;
+	memset(&name, 0, sizeof name); /* it is hashed as bytes */
+	name.sender = sender;
+	name.write = step->write;
 	struct intake *intake;
 	struct error error;
 	HASH_FIND(hh, core->replicate->intakes, &name, sizeof name, intake);

@@ -29,25 +29,28 @@ static bool is_better(const struct survey *survey, const struct block_info *a,
 	return sealed_rivals ? count_lineage(survey, a) > count_lineage(survey, b) : rank(a, b) > 0;
 }
 
+static void add_holder(struct findings *findings, const struct answer *answer, bool even_damaged)
+{
+	const struct block_report *report = &answer->report;
+	if (!copy_is_of(&report->info, lineage_of(findings->best)))
+		return;
+	if (even_damaged || !report->info.damaged)
+		node_set_add(&findings->holders, answer->node);
+	if (report->has_attributes)
+		findings->attributes = &report->attributes;
+}
+
 /* This node first, then the peers from a random one on, and the damaged copies last. */
 static void gather_holders(const struct survey *survey, struct findings *findings)
 {
-	struct core *core = survey->core;
-	struct lineage lineage = lineage_of(findings->best);
-	const struct answer *own = survey_answer(survey, core->settings->self);
-	if (own && copy_is_of(&own->report.info, lineage) && !own->report.info.damaged)
-		node_set_add(&findings->holders, own->node);
-
-	size_t first = random_below(&core->random, survey->count);
-	for (size_t i = 0; i < 2 * survey->count; i++) {
-		const struct answer *answer = &survey->answers[(first + i) % survey->count];
-		if (!copy_is_of(&answer->report.info, lineage))
-			continue;
-		if (!answer->report.info.damaged || i >= survey->count)
-			node_set_add(&findings->holders, answer->node);
-		if (answer->report.has_attributes)
-			findings->attributes = &answer->report.attributes;
-	}
+	const struct answer *own = survey_answer(survey, survey->core->settings->self);
+	if (own)
+		add_holder(findings, own, false);
+	size_t count = survey->count, first = random_below(&survey->core->random, count);
+	for (size_t i = 0; i < count; i++)
+		add_holder(findings, &survey->answers[(first + i) % count], false);
+	for (size_t i = 0; i < count; i++)
+		add_holder(findings, &survey->answers[i], true);
 }
 
 struct findings weigh_reports(const struct survey *survey)

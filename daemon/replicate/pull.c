@@ -96,11 +96,6 @@ static void grant_more(struct timer *timer)
 	}
 }
 
-static void ignore_found(void *context UNUSED, const struct block_info *copy UNUSED,
-			 uint64_t length UNUSED)
-{
-}
-
 static void store_bytes(void *context, const struct span *span)
 {
 	struct pull *pull = context;
@@ -139,7 +134,7 @@ static void stored(void *context, const struct store_progress *progress)
 
 static bool start_copy(struct pull *pull, struct error *error)
 {
-	static const struct read_events events = {ignore_found, store_bytes, read_ended};
+	static const struct read_events events = {NULL, store_bytes, read_ended};
 	struct core *core = pull->core;
 	const struct findings *source = &pull->locate.findings;
 	if (!source->attributes)

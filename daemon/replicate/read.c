@@ -12,7 +12,7 @@ enum { FETCH_BYTES = 512 * 1024, FETCHES_MAX = 8 };
 
 /* A range of the block: being fetched, waiting for a source, or waiting for its turn. */
 struct fetch {
-	TAILQ_ENTRY(fetch) link;
+	STAILQ_ENTRY(fetch) link;
 	struct read *read;
 	uint64_t offset, end;
 	struct rpc_call *call;
@@ -36,7 +36,7 @@ struct read {
 	struct error reasons; /* why each source failed */
 
 	uint64_t requested, end, credit_bytes;
-	TAILQ_HEAD(, fetch) fetches; /* in the block's order */
+	STAILQ_HEAD(, fetch) fetches; /* in the block's order */
 	size_t fetch_count;
 };
 
@@ -59,12 +59,13 @@ static void split_fetch(struct fetch *fetch, uint64_t at)
 {
 	struct fetch *rest = new_fetch(fetch->read, at, fetch->end);
 	fetch->end = at;
-	TAILQ_INSERT_AFTER(&fetch->read->fetches, fetch, rest, link);
+	STAILQ_INSERT_AFTER(&fetch->read->fetches, fetch, rest, link);
 }
 
-static void free_fetch(struct read *read, struct fetch *fetch)
+static void free_first_fetch(struct read *read)
 {
-	TAILQ_REMOVE(&read->fetches, fetch, link);
+	struct fetch *fetch = STAILQ_FIRST(&read->fetches);
+	STAILQ_REMOVE_HEAD(&read->fetches, link);
 	read->fetch_count--;
 	if (fetch->call)
 		rpc_cancel(fetch->call);
@@ -74,9 +75,8 @@ static void free_fetch(struct read *read, struct fetch *fetch)
 
 static void stop_fetching(struct read *read)
 {
-	struct fetch *fetch, *next;
-	TAILQ_FOREACH_SAFE (fetch, &read->fetches, link, next)
-		free_fetch(read, fetch);
+	while (!STAILQ_EMPTY(&read->fetches))
+		free_first_fetch(read);
 	survey_clear(&read->locate.survey);
 }
 
@@ -218,7 +218,7 @@ static void start_fetch(struct read *read, struct fetch *fetch)
 		return;
 	}
 	/* Only the first fails or narrows, so every byte before the damage is delivered. */
-	if (!source && fetch != TAILQ_FIRST(&read->fetches))
+	if (!source && fetch != STAILQ_FIRST(&read->fetches))
 		return;
 	if (!source && narrow(fetch))
 		source = next_source(read, fetch);
@@ -242,12 +242,12 @@ static void fetch_more(struct read *read)
 		uint64_t length = MIN(FETCH_BYTES - read->requested % PIECE_BYTES,
 				      MIN(read->end - read->requested, read->credit_bytes));
 		struct fetch *fetch = new_fetch(read, read->requested, read->requested + length);
-		TAILQ_INSERT_TAIL(&read->fetches, fetch, link);
+		STAILQ_INSERT_TAIL(&read->fetches, fetch, link);
 		read->requested += length;
 		read->credit_bytes -= length;
 	}
 	struct fetch *fetch;
-	TAILQ_FOREACH (fetch, &read->fetches, link)
+	STAILQ_FOREACH (fetch, &read->fetches, link)
 		if (!fetch->call && !fetch->arrived && !read->error.code)
 			start_fetch(read, fetch);
 }
@@ -256,14 +256,14 @@ static void fetch_more(struct read *read)
 
 static void deliver(struct read *read)
 {
-	if (!read->announced) {
+	if (!read->announced && read->events->found) {
 		read->announced = true;
 		read->events->found(read->context, &read->copy, read->end - read->request.offset);
 	}
 	struct fetch *fetch;
-	while (!read->released && (fetch = TAILQ_FIRST(&read->fetches)) && fetch->arrived) {
+	while (!read->released && (fetch = STAILQ_FIRST(&read->fetches)) && fetch->arrived) {
 		struct span span = span_hold(&fetch->span);
-		free_fetch(read, fetch);
+		free_first_fetch(read);
 		COUNT(read->core, read_bytes, span.data.length);
 		read->events->data(read->context, &span);
 		span_release(&span);
@@ -304,7 +304,7 @@ struct read *read_open(struct core *core, const struct read_request *request,
 	read->request = *request;
 	read->events = events;
 	read->context = context;
-	TAILQ_INIT(&read->fetches);
+	STAILQ_INIT(&read->fetches);
 	find_copy(read);
 	wake(read);
 	return read;

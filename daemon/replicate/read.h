@@ -22,7 +22,7 @@ struct read_request {
 };
 
 struct read_events {
-	/* Which copy is read, and how many bytes will come. */
+	/* Which copy is read, and how many bytes will come. It may be NULL. */
 	void (*found)(void *context, const struct block_info *copy, uint64_t length);
 	/* In order, verified, each within STORE_READ_MAX. */
 	void (*data)(void *context, const struct span *span);

@@ -45,10 +45,10 @@ void survey_start(struct survey *survey, struct core *core, const struct node_se
 	survey_clear(survey);
 	size_t count = nodes ? nodes->count : members_count(core->members);
 	assert(count > 0);
-	*survey = (struct survey){core,  request, done, must_alloc(count * sizeof(struct answer)),
-				  count, count};
+	struct answer *answers = must_alloc(count * sizeof *answers);
+	*survey = (struct survey){core, request, done, answers, count, count};
 	for (size_t i = 0; i < count; i++) {
-		struct answer *answer = &survey->answers[i];
+		struct answer *answer = &answers[i];
 		answer->survey = survey;
 		answer->node = nodes ? nodes->nodes[i] : members_at(core->members, i)->id;
 		answer->call = rpc_call(core, answer->node, request, question_layout(request),

@@ -314,16 +314,15 @@ static void advance(struct timer *timer)
 /* The client's calls. */
 
 /* The record keeps the wanted number of copies, so absent members stand in for missing ones. */
-static void add_absent_replicas(struct write *write)
+static void add_absent_replicas(struct write *write, bool even_draining)
 {
 	struct core *core = write->core;
 	struct node_set *replicas = &write->opening.replicas;
-	size_t member_count = members_count(core->members);
-	for (size_t i = 0; i < 2 * member_count && replicas->count < core->settings->replicas;
-	     i++) {
-		const struct member *member = members_at(core->members, i % member_count);
-		bool willing = member->duty != DUTY_DRAINING || i >= member_count;
-		if (!willing || !node_set_add(replicas, member->id))
+	for (size_t i = 0;
+	     i < members_count(core->members) && replicas->count < core->settings->replicas; i++) {
+		const struct member *member = members_at(core->members, i);
+		if ((member->duty == DUTY_DRAINING && !even_draining) ||
+		    !node_set_add(replicas, member->id))
 			continue;
 		struct error why = {REPLICA_NO_SPACE, "it is full or being drained"};
 		channel_can_use(core, member->id, &why);
@@ -398,8 +397,10 @@ struct write *write_open(struct core *core, const struct write_request *request,
 	for (size_t i = 0; i < nodes.count; i++)
 		write->replicas[i].node = nodes.nodes[i];
 	write->needed = MIN(nodes.count, core->settings->min_replicas);
-	if (request->nodes.count == 0)
-		add_absent_replicas(write);
+	if (request->nodes.count == 0) {
+		add_absent_replicas(write, false);
+		add_absent_replicas(write, true);
+	}
 	if (request->managed)
 		write_begin(write);
 	else

@@ -42,7 +42,7 @@ struct write *write_open(struct core *core, const struct write_request *request,
 			 const struct write_events *events, void *context);
 /* Verifies `span`, which must follow the last. These two need not wait for `opened`. */
 void write_append(struct write *write, const struct span *span);
-void write_barrier(struct write *write, enum write_barrier barrier);
+void write_barrier(struct write *write, enum write_barrier kind);
 /* Needed once for every write. Before its last event, this is a writer that vanishes. */
 void write_release(struct write *write);
 

@@ -34,11 +34,6 @@ static void lose_failed_replicas(struct write *write, const struct survey *surve
 
 /* Comparing a retry. */
 
-static void ignore_found(void *context UNUSED, const struct block_info *copy UNUSED,
-			 uint64_t length UNUSED)
-{
-}
-
 static void compare(void *context, const struct span *stored)
 {
 	struct write *write = context;
@@ -56,7 +51,7 @@ static void comparison_ended(void *context, const struct error *error)
 
 static void start_comparison(struct preparation *preparation, const struct findings *findings)
 {
-	static const struct read_events events = {ignore_found, compare, comparison_ended};
+	static const struct read_events events = {NULL, compare, comparison_ended};
 	struct write *write = preparation->write;
 	struct read_request request = {.key = write->opening.key,
 				       .offset = write->start_length,
