@@ -48,7 +48,7 @@ static void check_paths(json_t *warnings, const json_t *status)
 			    text_at(peer, "why"), "run `replicactl doctor`; " MULTICAST_ADVICE);
 		else if (is_true_at(peer, "up") && real_at(peer, "loss") > LOSS_WORTH_A_WARNING)
 			add(warnings, "loss",
-			    json_sprintf("%.1f%% of the datagrams to %s are lost and repaired",
+			    json_sprintf("%.1f%% of the datagrams to %s had to be repaired",
 					 100 * real_at(peer, "loss"), name),
 			    "a bad link, or other traffic that overflows the switch",
 			    "check the error and drop counters of that node's port");

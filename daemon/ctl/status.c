@@ -24,6 +24,7 @@ static void print_totals(const json_t *status)
 	}
 	const json_t *cluster = json_object_get(status, "cluster");
 	const json_t *transport = status_part(status, "counters", "transport");
+	uint64_t uptime_s = number_at(json_object_get(status, "host"), "uptime_s");
 	say("  nodes    %" PRIu64 " of %" PRIu64 " up; a write makes %" PRIu64
 	    " copies, and needs %" PRIu64,
 	    number_at(cluster, "nodes_up"), number_at(cluster, "node_count"),
@@ -31,7 +32,7 @@ static void print_totals(const json_t *status)
 	say("  space    %s used by %" PRIu64 " cop%s, %s free", size_text(used).text, copies,
 	    copies == 1 ? "y" : "ies", size_text(free).text);
 	say("  daemon   %s, up %s; multicast has saved %s", text_at(status, "version"),
-	    duration_text(number_at(json_object_get(status, "host"), "uptime_s") * SECOND).text,
+	    uptime_s < 60 ? "less than a minute" : duration_text(uptime_s * SECOND).text,
 	    size_text(number_at(transport, "multicast_saved_bytes")).text);
 }
 

@@ -13,19 +13,24 @@ from harness import BUILD, ROOT, run, wait_for
 pytestmark = pytest.mark.once
 
 
+def demo(*options: str) -> str:
+    # Its make only pretends, since other tests are running the programs that it might relink.
+    return run(ROOT / "scripts/demo", *options, env={"MAKEFLAGS": "n"}).text
+
+
 def home_of(output: str) -> Path:
     return Path(re.findall(r"three nodes in (\S+)", output)[0])
 
 
 def test_the_demo_survives_a_lost_node_and_cleans_up() -> None:
-    output = run(ROOT / "scripts/demo").text
+    output = demo()
     assert len(re.findall(r"^n\d +sealed", output, re.MULTILINE)) == 3
     assert "multicast saved" in output and "came back the same" in output
     assert not home_of(output).exists()
 
 
 def test_the_demo_can_leave_its_cluster_up() -> None:
-    output = run(ROOT / "scripts/demo", "--keep").text
+    output = demo("--keep")
     home = home_of(output)
     try:
         run(BUILD / "replicactl", "status", "--wait", 60,
