@@ -94,7 +94,7 @@ static void judge_belatedly(struct share_flow *flow)
 
 void auction_renew_bid(struct share_flow *flow)
 {
-	if (flow->unjudged)
+	if (flow->unjudged && !flow->refused)
 		judge_belatedly(flow);
 	if (!flow->urgent)
 		return;

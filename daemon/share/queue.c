@@ -230,7 +230,7 @@ void queue_refile(struct share_flow *flow)
 {
 	struct share_queue *queue = flow->queue;
 	unfile(flow);
-	if (!queue || flow->hold.awaited || flow->refused)
+	if (!queue || flow->hold.awaited)
 		return;
 	struct lane_of_pool *lane = flow->lane = lane_for(queue, flow);
 	flow->list = list_for(flow, lane);

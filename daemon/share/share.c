@@ -72,7 +72,8 @@ void flow_refuse(struct share_flow *flow, const struct error *error)
 {
 	flow->refused = true;
 	flow->urgent = false;
-	queue_refile(flow);
+	/* Its write offers it again if the replicas must be told. */
+	share_offer(flow, NULL, 0);
 	write_refuse(flow->owner, error);
 }
 

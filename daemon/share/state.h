@@ -32,7 +32,7 @@ struct share_flow {
 	LIST_ENTRY(share_flow) among_all;
 	struct account *account;
 	struct hold hold;
-	bool refused; /* after admission: nothing more of it is sent */
+	bool refused; /* after admission */
 	unsigned copies;
 	/* The links that it crosses: this node's own, then each other replica's. */
 	struct seller *sellers[1 + REPLICA_NODES_MAX];

@@ -2,15 +2,20 @@
 
 import json
 import random
+import shutil
 import statistics
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
+from pathlib import Path
 from subprocess import TimeoutExpired
-from typing import Callable, Sequence, Union
+from typing import Callable, ContextManager, Sequence, Union
 
+from bench.bench_transport import throttled
 from harness import MIB, Cluster, Node, Settings, random_file
+from harness.cluster import DISK_DIRECTORY
 
 Load = tuple[Node, Sequence[Union[str, int]]]
 
@@ -33,30 +38,46 @@ def verdict(what: str, figure: str, met: bool) -> bool:
     return met
 
 
-def slow_node() -> bool:
-    """At 200 Mbit/s, where two cores can fill six links; the slow link is a tenth of that."""
-    with Cluster(6, lab=True, rate="200mbit", tmpfs=True) as cluster:
-        return slow_node_in(cluster, [1, 2, 3, 4, 5], "20mbit", "five writers at 200 Mbit/s")
-
-
-def slow_node_gigabit() -> bool:
-    with Cluster(6, lab=True, tmpfs=True) as cluster:
-        return slow_node_in(cluster, [3, 5], "100mbit", "two writers at 1 Gbit/s")
-
-
-def slow_node_in(cluster: Cluster, writers: list[int], slow_rate: str, name: str) -> bool:
+def beside_slow_node(name: str, cluster: Cluster, writers: Sequence[int],
+                     slowed: Callable[[], ContextManager[object]], rate: str) -> bool:
+    """Compares the writers' total with n6 slowed, and with n6 stopped."""
     loads: list[Load] = [(cluster[host], ()) for host in writers]
     cluster[6].stop()
     rates(*loads, seconds=1)
     without = sum(rates(*loads))
-    cluster.lab("rate", 6, slow_rate)
+    cluster.lab("rate", 6, rate)
     cluster.start()
-    learning = sum(rates(*loads, seconds=1))
-    beside = sum(rates(*loads))
-    return verdict(f"{name}, beside a slow node and without it",
-                   f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}; "
-                   f"{learning:.1f} while its rate is learnt",
-                   beside >= 0.9 * without)
+    with slowed():
+        learning = sum(rates(*loads))
+        beside = sum(rates(*loads))
+    return verdict(name, f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}; "
+                   f"{learning:.1f} while its rate is learnt", beside >= 0.9 * without)
+
+
+def slow_link() -> bool:
+    with Cluster(6, lab=True, tmpfs=True) as cluster:
+        return beside_slow_node("five writers at 1 Gbit/s, n6 at 100 Mbit/s", cluster, range(1, 6),
+                                nullcontext, "100mbit")
+
+
+def slow_link_scaled() -> bool:
+    """At a fifth of the rates, where two cores can fill every link."""
+    with Cluster(6, lab=True, rate="200mbit", tmpfs=True) as cluster:
+        return beside_slow_node("five writers at 200 Mbit/s, n6 at 20 Mbit/s", cluster, range(1, 6),
+                                nullcontext, "20mbit")
+
+
+def slow_disk() -> bool:
+    """Only n6 is on a real disk, which six nodes would have to share."""
+    with Cluster(6, lab=True, tmpfs=True, start=False) as cluster:
+        disk = Path(tempfile.mkdtemp(dir=DISK_DIRECTORY))
+        cluster.on_close(lambda: shutil.rmtree(disk))
+        cluster[6].disks.clear()
+        cluster[6].settings["node"]["data"].clear()
+        cluster[6].add_disk(disk)
+        cluster.start()
+        return beside_slow_node("five writers at 1 Gbit/s, n6's disk at 12 MB/s", cluster,
+                                range(1, 6), lambda: throttled(cluster[6], 12_000_000), "1gbit")
 
 
 def weights() -> bool:
@@ -158,7 +179,7 @@ def deadlines() -> bool:
                    f"{auction}, {aware}, {blind}", auction < aware and auction < blind)
 
 
-CASES = [slow_node, slow_node_gigabit, weights, quota, reservation, booking, deadlines]
+CASES = [slow_link, slow_link_scaled, slow_disk, weights, quota, reservation, booking, deadlines]
 
 if __name__ == "__main__":
     by_name = {case.__name__: case for case in CASES}

@@ -59,6 +59,23 @@ START_TEST(a_quota_fills_to_the_byte_and_a_delete_frees_it)
 	fleet_free(fleet);
 }
 
+START_TEST(a_write_that_outgrows_the_quota_leaves_no_node_waiting)
+{
+	struct call call = {0};
+	begin(1, 3);
+	open_write(&call, 0, "p", 0);
+	call_append(&call, 1, QUOTA_BYTES / 2);
+	world_run(&fleet->world, 100 * MILLISECOND);
+	call_append(&call, 1, QUOTA_BYTES);
+	call_barrier(&call, WRITE_COMMIT);
+	ck_assert_int_eq(call_wait(&call), REPLICA_QUOTA);
+	call_end(&call);
+	FOR_EACH_MACHINE (machine, fleet)
+		RUN_UNTIL(fleet, node_is_idle(machine->core), SECOND);
+	expect_put(1, "p", QUOTA_BYTES, REPLICA_OK);
+	fleet_free(fleet);
+}
+
 START_TEST(a_parents_quota_covers_the_pools_beneath_it)
 {
 	begin(1, 3);
@@ -151,6 +168,7 @@ START_TEST(racing_writers_on_every_node_fill_a_quota_and_never_pass_it)
 void add_tests(TCase *tests)
 {
 	add_seeded_test(tests, a_quota_fills_to_the_byte_and_a_delete_frees_it, 2);
+	tcase_add_test(tests, a_write_that_outgrows_the_quota_leaves_no_node_waiting);
 	tcase_add_test(tests, a_parents_quota_covers_the_pools_beneath_it);
 	add_seeded_test(tests, space_is_held_from_the_start_and_a_failed_write_costs_nothing, 2);
 	tcase_add_test(tests, a_quota_holds_with_a_node_down_and_follows_a_reload);
