@@ -17,6 +17,8 @@ struct counter_list {
 	size_t count;
 };
 
+uint64_t counter_value(struct counter_list list, const char *name); /* which must be in it */
+
 #define COUNTER_FIELD(name, help) struct counter name;
 #define COUNTER_VALUE(name, help) .name = {#name, help, 0},
 #define COUNTER_LIST(all) \

@@ -150,7 +150,8 @@ struct census_page {
 
 struct scrub_report {
 	bool running;
-	uint64_t checked_bytes, total_bytes, damaged_blocks;
+	uint64_t checked_bytes, total_bytes;
+	uint64_t damaged_blocks; /* found by any means since the node started */
 };
 
 struct rebalance_order {

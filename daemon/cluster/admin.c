@@ -220,9 +220,59 @@ static void rebalance(struct core *core, struct admin_call *call, json_t *argume
 	admin_reply(call, plan);
 }
 
+/* scrub */
+
+static void serve_scrub(struct core *core, const struct rpc_caller *caller, struct message body)
+{
+	bool start;
+	if (!rpc_decode(core, caller, scrub_order_layout, body, &start))
+		return;
+	if (start)
+		store_scrub_now(core->store);
+	struct scrub_report report = {
+		.damaged_blocks = counter_value(store_counters(core->store), "damaged_copies")};
+	json_t *store = store_describe(core->store), *disk;
+	size_t i;
+	json_array_foreach (json_object_get(store, "disks"), i, disk) {
+		int running = false;
+		json_int_t done = 0, total = 0;
+		json_unpack(disk, "{s{sb sI sI}}", "scrub", "running", &running, "done_bytes",
+			    &done, "total_bytes", &total);
+		report.running |= running;
+		report.checked_bytes += done;
+		report.total_bytes += total;
+	}
+	json_decref(store);
+	rpc_reply(core, caller, scrub_report_layout, &report);
+}
+
+static json_t *read_scrub(struct core *core, struct message body)
+{
+	struct scrub_report report;
+	if (!cluster_decode(core, scrub_report_layout, body, &report))
+		return NULL;
+	return json_pack("{sb sI sI sI}", "running", report.running, "checked_bytes",
+			 (json_int_t)report.checked_bytes, "total_bytes",
+			 (json_int_t)report.total_bytes, "damaged_blocks",
+			 (json_int_t)report.damaged_blocks);
+}
+
+static void scrub(struct core *core, struct admin_call *call, json_t *arguments,
+		  void *context UNUSED)
+{
+	const char *name;
+	int start = false;
+	struct peer *peer;
+	if (admin_unpack(call, arguments, "{ss s?b}", "node", &name, "start", &start) &&
+	    (peer = member_named(core, call, name)))
+		relay_to(peer, call, CLUSTER_SCRUB, scrub_order_layout, &(bool){start}, read_scrub);
+}
+
 void cluster_admin_start(struct core *core)
 {
 	core->cluster->relays = NEW(struct relays);
+	rpc_serve(core, REQUEST(CLUSTER_SCRUB), serve_scrub);
+	admin_serve(core, "scrub", ADMIN_PRIVILEGED, scrub, NULL);
 	admin_serve(core, "census", ADMIN_PRIVILEGED, census, NULL);
 	admin_serve(core, "duty", ADMIN_PRIVILEGED, duty, NULL);
 	admin_serve(core, "rebalance", ADMIN_PRIVILEGED, rebalance, NULL);

@@ -123,6 +123,13 @@ static struct gossip totals(const struct core *core)
 	return sum;
 }
 
+static struct short_text blocks_text(uint64_t count)
+{
+	struct short_text made;
+	snprintf(made.text, sizeof made.text, "%" PRIu64 " block%s", count, count == 1 ? "" : "s");
+	return made;
+}
+
 static void warn_of_blocks(struct report *report, const struct gossip *sum)
 {
 	const struct healer_figures *own = healer_figures(report->core);
@@ -134,22 +141,21 @@ static void warn_of_blocks(struct report *report, const struct gossip *sum)
 				 own->failure.text);
 		warn(report,
 		     (struct warning){"healing_stuck", cause, "run `replicactl fsck`", NULL},
-		     "%" PRIu64 " blocks cannot be healed", sum->stuck_blocks);
+		     "%s cannot be healed", blocks_text(sum->stuck_blocks).text);
 	}
 	if (sum->exposed_blocks)
 		warn(report,
 		     (struct warning){"blocks_exposed",
 				      "a replica is down, or is leaving and no spare node has room",
 				      "bring the node back, or add one", NULL},
-		     "%" PRIu64 " blocks wait for a replica", sum->exposed_blocks);
+		     "%s waiting for a replica", blocks_text(sum->exposed_blocks).text);
 	if (sum->healing_blocks > sum->stuck_blocks || sum->searching)
 		warn(report,
 		     (struct warning){"healing", "copies are missing, damaged or to be moved",
 				      sum->busy ? "wait; healing gives way to clients" : "wait",
 				      NULL},
-		     "%s%" PRIu64 " blocks (%s) are being healed",
-		     sum->searching ? "at least " : "", sum->healing_blocks,
-		     size_text(sum->healing_bytes).text);
+		     "healing %s%s (%s)", sum->searching ? "at least " : "",
+		     blocks_text(sum->healing_blocks).text, size_text(sum->healing_bytes).text);
 }
 
 static json_t *describe_node(const struct peer *peer)

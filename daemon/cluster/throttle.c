@@ -1,7 +1,5 @@
 #include "cluster/throttle.h"
 
-#include <string.h>
-
 #include "base/memory.h"
 #include "replicate/replicate.h"
 #include "rmp/rmp.h"
@@ -23,14 +21,8 @@ struct throttle {
 static uint64_t client_bytes(const struct core *core)
 {
 	struct counter_list list = replicate_counters(core);
-	uint64_t moved = 0, pulled = 0;
-	for (size_t i = 0; i < list.count; i++) {
-		const struct counter *counter = &list.counters[i];
-		if (!strcmp(counter->name, "written_bytes") || !strcmp(counter->name, "read_bytes"))
-			moved += counter->value;
-		else if (!strcmp(counter->name, "pulled_bytes"))
-			pulled = counter->value;
-	}
+	uint64_t moved = counter_value(list, "written_bytes") + counter_value(list, "read_bytes");
+	uint64_t pulled = counter_value(list, "pulled_bytes");
 	return moved - MIN(moved, pulled);
 }
 

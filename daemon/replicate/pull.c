@@ -190,7 +190,8 @@ static bool plan_reopened_copy(struct pull *pull, struct error *error)
 	if (!(copy_is_of(best, order->base) || copy_is_of(best, order->target)) ||
 	    best->length < order->length)
 		return fail(error, REPLICA_FENCED, "the block changed while it was being reopened");
-	if (best->generation != order->target.generation)
+	/* The writer may have gone on without this node, and sealed more than is copied here. */
+	if (best->generation != order->target.generation || best->length != order->length)
 		pull->made.state = COPY_UNSEALED;
 	pull->made.generation = order->target.generation;
 	pull->made.origin = order->target.origin;

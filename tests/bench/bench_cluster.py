@@ -7,7 +7,7 @@ import json
 import subprocess
 import sys
 import time
-from typing import Any
+from typing import Any, Callable
 
 from harness import MIB, Cluster, Node, random_file, wait_for
 
@@ -30,7 +30,7 @@ def stall() -> bool:
     with Cluster(3, lab=True, tmpfs=True) as cluster:
         file = random_file(cluster.directory / "file", 128 * MIB)
 
-        def put_s(fault: Any) -> float:
+        def put_s(fault: Callable[[], object]) -> float:
             began_s = time.monotonic()
             with cluster[1].ctl_in_background("put", file) as put:
                 time.sleep(0.5)
@@ -119,7 +119,8 @@ def loaded() -> bool:
 
 
 if __name__ == "__main__":
-    short = [run.__name__ for run in (stall, rolling, rebuild, loaded)
+    runs: list[Callable[[], bool]] = [stall, rolling, rebuild, loaded]
+    short = [run.__name__ for run in runs
              if run.__name__ in (sys.argv[1:] or [run.__name__]) and not run()]
     if short:
         sys.exit(f"short of the target: {', '.join(short)}")

@@ -1,11 +1,13 @@
 /* The contracts, checked against the stories; and that a cluster left alone becomes whole. */
 #include <inttypes.h>
 
+#include "cluster/roll_call.h"
 #include "cluster/roster.h"
 #include "replicate/events.h"
 #include "sim/model/chaos.h"
 
 #define HEAL_LIMIT_NS (90 * SECOND)
+#define WRITE_OFF_AFTER_NS (10 * SECOND)
 
 #define FOR_EACH_STORY(each, of) \
 	for (struct story * (each) = (of)->stories; (each) < (of)->stories + (of)->story_count; \
@@ -124,6 +126,40 @@ void chaos_check_bytes(struct chaos *chaos, const struct story *story, const str
 
 /* After the faults */
 
+static void delete_block(struct chaos *chaos, struct story *story)
+{
+	struct call call = {0};
+	story->removal_sent = true;
+	call_block(&call, chaos_running_machine(chaos), block_delete,
+		   &(struct block_request){story->key, story->generation, {0}});
+	EXPECT(chaos->world, call_wait(&call) == REPLICA_OK, "with no fault left: %s",
+	       call.outcome.error.text);
+	story->removed = true;
+}
+
+/*
+ * Bytes that reached only the victim, and were never acknowledged, can rot beyond mending. The
+ * daemons keep such a block and report it. What was acknowledged must still be on another node.
+ */
+static bool write_off(struct chaos *chaos, struct story *story)
+{
+	if (!chaos->victim_hit || story->removed)
+		return false;
+	struct block_info rotten = machine_lookup(chaos->victim, &story->key);
+	bool kept = !story->durable.generation;
+	FOR_EACH_MACHINE (machine, chaos->fleet) {
+		struct block_info copy = machine_lookup(machine, &story->key);
+		if (machine == chaos->victim || !machine->listed)
+			continue;
+		if (!rotten.damaged || !machine->ready || copy_compare(&copy, &rotten) >= 0)
+			return false;
+		kept |= keeps(&copy, &story->durable);
+	}
+	CONTRACT(chaos, 1, story, kept || story->removal_sent, "its only whole copy is damaged");
+	delete_block(chaos, story);
+	return true;
+}
+
 static bool is_tidy(struct chaos *chaos, const struct story *story, struct error *why)
 {
 	struct node_set holders = {0};
@@ -166,7 +202,7 @@ static void tell_copies(struct chaos *chaos, const struct story *story)
 	}
 }
 
-static void wait_until_tidy(struct chaos *chaos, const struct story *story, uint64_t until_ns)
+static void wait_until_tidy(struct chaos *chaos, struct story *story, uint64_t until_ns)
 {
 	for (struct error why; !is_tidy(chaos, story, &why);) {
 		if (chaos->world->now_ns >= until_ns)
@@ -174,6 +210,7 @@ static void wait_until_tidy(struct chaos *chaos, const struct story *story, uint
 		EXPECT(chaos->world, chaos->world->now_ns < until_ns, "block %s never heals: %s",
 		       block_id_text(story->key.id).text, why.text);
 		world_run(chaos->world, 100 * MILLISECOND);
+		write_off(chaos, story);
 		chaos_check_promises(chaos);
 	}
 }
@@ -206,11 +243,15 @@ static void check_local_copy(struct chaos *chaos, const struct story *story,
 	call_end(&call);
 }
 
-static void check_readable(struct chaos *chaos, const struct story *story)
+static void check_readable(struct chaos *chaos, struct story *story)
 {
 	struct call call = {0};
 	struct machine *machine = chaos_running_machine(chaos);
 	enum replica_code code = read_whole(chaos, &call, machine, story, false);
+	if (code && write_off(chaos, story)) {
+		call_end(&call);
+		return;
+	}
 	CONTRACT(chaos, 1, story, code == REPLICA_OK, "%s", call.outcome.error.text);
 	CONTRACT(chaos, call.copy.generation < story->durable.generation ? 4 : 1, story,
 		 keeps(&call.copy, &story->durable),
@@ -270,14 +311,8 @@ static void restore_owned(struct chaos *chaos, struct story *story)
 
 static void check_story(struct chaos *chaos, struct story *story, uint64_t until_ns)
 {
-	if (story->removal_sent && !story->removed) {
-		struct call call = {0};
-		call_block(&call, chaos_running_machine(chaos), block_delete,
-			   &(struct block_request){story->key, story->generation, {0}});
-		EXPECT(chaos->world, call_wait(&call) == REPLICA_OK, "with no fault left: %s",
-		       call.outcome.error.text);
-		story->removed = true;
-	}
+	if (story->removal_sent && !story->removed)
+		delete_block(chaos, story);
 	wait_until_tidy(chaos, story, until_ns);
 	if (story->removed)
 		return;
@@ -288,7 +323,7 @@ static void check_story(struct chaos *chaos, struct story *story, uint64_t until
 				check_local_copy(chaos, story, machine);
 		wait_until_tidy(chaos, story, until_ns);
 	}
-	if (!story->managed)
+	if (!story->managed && !story->removed)
 		restore_owned(chaos, story);
 }
 
@@ -302,6 +337,12 @@ void chaos_check_healed(struct chaos *chaos)
 		RUN_UNTIL(fleet, draining->ready, HEAL_LIMIT_NS);
 		roster_set_duty(machine_enter(draining)->cluster->self, DUTY_DRAINING, 0, NULL,
 				NULL);
+	}
+	while (!fleet_is_healthy(fleet) && chaos->world->now_ns < until_ns) {
+		world_run(chaos->world, 250 * MILLISECOND);
+		if (chaos->world->now_ns + HEAL_LIMIT_NS - until_ns > WRITE_OFF_AFTER_NS)
+			FOR_EACH_STORY (story, chaos)
+				write_off(chaos, story);
 	}
 	fleet_settle(fleet, HEAL_LIMIT_NS);
 	FOR_EACH_STORY (story, chaos)

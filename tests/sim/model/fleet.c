@@ -239,24 +239,22 @@ struct block_info machine_lookup(const struct machine *machine, const struct blo
 }
 
 struct counter_search {
-	const char *module, *name;
-	const struct counter *found;
+	const char *module;
+	struct counter_list found;
 };
 
-static void find_counter(void *context, const char *module, struct counter_list list)
+static void find_module(void *context, const char *module, struct counter_list list)
 {
 	struct counter_search *search = context;
-	for (size_t i = 0; i < list.count && !strcmp(module, search->module); i++)
-		if (!strcmp(list.counters[i].name, search->name))
-			search->found = &list.counters[i];
+	if (strcmp(module, search->module) == 0)
+		search->found = list;
 }
 
 uint64_t machine_counter(const struct machine *machine, const char *module, const char *name)
 {
-	struct counter_search search = {module, name, NULL};
-	node_visit_counters(machine->core, find_counter, &search);
-	EXPECT(&machine->fleet->world, search.found, "%s has no counter %s", module, name);
-	return search.found->value;
+	struct counter_search search = {.module = module};
+	node_visit_counters(machine->core, find_module, &search);
+	return counter_value(search.found, name);
 }
 
 /* The fleet */
