@@ -27,7 +27,8 @@ struct disk_request {
 };
 
 struct disk_facts {
-	const char *path; /* lasts as long as the host */
+	const char *path;    /* lasts as long as the host */
+	const char *failure; /* why it could not be opened, or NULL */
 	struct stamp stamp;
 	uint64_t size_bytes; /* the configured cap; 0 if there is none */
 	uint64_t file_bytes; /* the file's length when it was opened */
@@ -36,6 +37,7 @@ struct disk_facts {
 struct disk_space {
 	uint64_t total_bytes, available_bytes; /* of the file system */
 	uint64_t allocated_bytes;              /* to the file */
+	int error;                             /* an errno if the file system no longer answers */
 };
 
 struct disks {

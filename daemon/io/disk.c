@@ -39,8 +39,8 @@ static uint64_t clock_ns(void)
 static struct disk_facts facts(struct disks *disks, size_t disk)
 {
 	const struct directory *directory = &real(disks)->directories[disk];
-	return (struct disk_facts){directory->path, directory->stamp, directory->size_bytes,
-				   directory->file_bytes};
+	return (struct disk_facts){directory->path, directory->failure, directory->stamp,
+				   directory->size_bytes, directory->file_bytes};
 }
 
 static struct disk_space space(struct disks *disks, size_t disk)
@@ -226,11 +226,12 @@ static bool add_directory(struct real_disks *all, const struct settings *setting
 	bool opened = directory_open(added, settings, disk, error);
 	all->disks.count += opened;
 	for (const struct directory *other = all->directories; other < added; other++) {
-		bool same_disk = opened && other->stamp.disk_id == added->stamp.disk_id;
+		bool works = opened && !added->failure;
+		bool same_disk = works && other->stamp.disk_id == added->stamp.disk_id;
 		if (same_disk && other->fd >= 0)
 			return fail(error, REPLICA_INVALID, "data directory %s is a copy of %s",
 				    disk->path, other->path);
-		if (same_disk || (!opened && strcmp(other->path, disk->path) == 0)) {
+		if (same_disk || (!works && strcmp(other->path, disk->path) == 0)) {
 			close_from(all, count);
 			return true;
 		}

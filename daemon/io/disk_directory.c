@@ -27,8 +27,8 @@ enum { STAMP_COPIES = 2 };
 
 static bool system_failure(struct error *error, const char *path, const char *action)
 {
-	return fail(error, REPLICA_SYSTEM, "data directory %s: cannot %s: %s", path, action,
-		    strerror(errno));
+	return fail(error, errno == EIO ? REPLICA_DISK_FAILED : REPLICA_SYSTEM,
+		    "data directory %s: cannot %s: %s", path, action, strerror(errno));
 }
 
 /* Sets `found` unless the directory has no stamp at all. */
@@ -230,30 +230,43 @@ bool directory_spend_reserve(struct directory *directory)
 	return unlinkat(directory->fd, reserve_name, 0) == 0;
 }
 
-bool directory_open(struct directory *directory, const struct settings *settings,
-		    const struct disk_settings *disk, struct error *error)
+static bool open_files(struct directory *directory, const struct settings *settings,
+		       struct error *error)
 {
-	*directory = (struct directory){.log_fd = -1, .size_bytes = disk->size_bytes};
-	directory->fd = open(disk->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	const char *path = directory->path;
+	directory->fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (directory->fd < 0 && errno == ENOENT)
 		return fail(error, REPLICA_INVALID,
 			    "data directory %s does not exist: if its disk is not mounted, mount "
 			    "it; if it "
 			    "is new, run replicad --format",
-			    disk->path);
+			    path);
 	if (directory->fd < 0)
-		return system_failure(error, disk->path, "open it");
-	size_t path_bytes = strlen(disk->path) + 1;
-	directory->path = memcpy(must_alloc(path_bytes), disk->path, path_bytes);
+		return system_failure(error, path, "open it");
 	bool found;
-	if (read_stamp(directory->fd, settings, disk->path, &directory->stamp, &found, error) &&
-	    lock(directory->fd, disk->path, error) && open_log(directory, error)) {
+	return read_stamp(directory->fd, settings, path, &directory->stamp, &found, error) &&
+	       lock(directory->fd, path, error) && open_log(directory, error);
+}
+
+bool directory_open(struct directory *directory, const struct settings *settings,
+		    const struct disk_settings *disk, struct error *error)
+{
+	size_t path_bytes = strlen(disk->path) + 1;
+	*directory = (struct directory){memcpy(must_alloc(path_bytes), disk->path, path_bytes),
+					.log_fd = -1, .size_bytes = disk->size_bytes};
+	if (open_files(directory, settings, error)) {
 		keep_reserve(directory);
 		return true;
 	}
 	directory_close(directory);
-	free(directory->path);
-	return false;
+	if (error->code != REPLICA_DISK_FAILED) {
+		free(directory->path);
+		return false;
+	}
+	error->code = REPLICA_OK;
+	directory->failure = "its files cannot be opened: Input/output error";
+	directory->stamp = (struct stamp){.segment_bytes = SEGMENT_MIN_BYTES};
+	return true;
 }
 
 struct disk_space directory_space(const struct directory *directory)
@@ -261,12 +274,12 @@ struct disk_space directory_space(const struct directory *directory)
 	struct statfs system;
 	struct stat status;
 	if (fstatfs(directory->log_fd, &system) || fstat(directory->log_fd, &status))
-		return (struct disk_space){0};
+		return (struct disk_space){.error = errno};
 	uint64_t allocated = (uint64_t)status.st_blocks * DEV_BSIZE;
 	uint64_t available = (uint64_t)system.f_bavail * system.f_bsize;
 	return (struct disk_space){
 		MIN((uint64_t)system.f_blocks * system.f_bsize, directory->file_max_bytes),
-		MIN(available, directory->file_max_bytes - allocated), allocated};
+		MIN(available, directory->file_max_bytes - allocated), allocated, 0};
 }
 
 void directory_close(struct directory *directory)

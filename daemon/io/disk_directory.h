@@ -5,11 +5,13 @@
 
 struct directory {
 	char *path;
+	const char *failure;
 	int fd, log_fd; /* -1 once closed */
 	struct stamp stamp;
 	uint64_t size_bytes, file_bytes, file_max_bytes;
 };
 
+/* A disk that answers only with I/O errors counts as opened: it is closed and has a `failure`. */
 bool directory_open(struct directory *directory, const struct settings *settings,
 		    const struct disk_settings *disk, struct error *error);
 struct disk_space directory_space(const struct directory *directory);

@@ -107,11 +107,12 @@ struct volume {
 	struct segment *segments;
 	uint32_t segment_count, used_segments, max_segments;
 	uint64_t live_bytes, capacity_bytes, available_bytes;
-	uint64_t measured_ns, unmeasured_bytes;
+	uint64_t measured_ns, unmeasured_bytes, written_bytes;
 
 	LIST_HEAD(, transfer) transfers;
 	uint64_t progress_ns, retry_ns;
 	bool released, lost_records;
+	int measure_error;
 
 	LIST_HEAD(, store_writer) writers;
 	TAILQ_HEAD(, store_writer) ready_writers;

@@ -143,6 +143,7 @@ static json_t *describe_volume(const struct volume *volume)
 			  (json_int_t)volume->index.block_count, "sync_us",
 			  (json_int_t)(volume->journal.sync_cost_ns / MICROSECOND), "bytes_per_s",
 			  (json_int_t)journal_bytes_per_s(&volume->journal));
+	json_object_set_new(disk, "written_bytes", json_integer((json_int_t)volume->written_bytes));
 	if (works)
 		upkeep_describe(volume, disk);
 	return disk;

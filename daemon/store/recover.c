@@ -309,6 +309,10 @@ static void on_synced(struct transfer *transfer, const struct error *error UNUSE
 /* What a killed daemon left in a cache is made durable before it is believed. */
 void volume_recover(struct volume *volume)
 {
+	if (volume->facts.failure) {
+		volume_fail(volume, "%s", volume->facts.failure);
+		return;
+	}
 	volume->recovery = NEW(struct recovery);
 	volume->index.replaying = true;
 	transfer_start(&volume->recovery->sync, volume, DISK_SYNC, 0, (struct slice){0}, on_synced);

@@ -147,6 +147,12 @@ static uint64_t poll_volume(struct volume *volume)
 	    volume->unmeasured_bytes >= MEASURE_EVERY_BYTES)
 		volume_measure(volume);
 
+	if (volume->measure_error) {
+		volume_fail(volume, "its file system does not answer: %s",
+			    strerror(volume->measure_error));
+		return NEVER;
+	}
+
 	bool settle = now_ns >= volume->settle_ns;
 	writers_poll(volume, settle);
 	uint64_t wake_ns = upkeep_poll(volume);

@@ -95,7 +95,8 @@ enum store_barrier { STORE_FLUSH, STORE_SYNC, STORE_SEAL };
 typedef void store_progressed(void *context, const struct store_progress *progress);
 
 /*
- * Raises the fence to the generation. Refuses one that is below the fence or buried. Any other
+ * Raises the fence to the generation. Refuses one that is buried, or below the fence unless it
+ * mends the present copy: STORE_VISIBLE_WHEN_SYNCED, with its generation and origin. Any other
  * writer of the block fails as fenced. The present copy, even of the same generation, stays
  * readable until the new one replaces it: whether it should is the caller's decision.
  */

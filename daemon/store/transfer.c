@@ -74,6 +74,7 @@ static void after_write(struct transfer *transfer, int64_t result)
 	counters->disk_written_bytes.value += result;
 	counters->short_writes.value += (size_t)result < transfer->left_bytes;
 	transfer->volume->unmeasured_bytes += result;
+	transfer->volume->written_bytes += result;
 	advance(transfer, result - result % SECTOR_BYTES);
 }
 

@@ -57,6 +57,7 @@ void volume_measure(struct volume *volume)
 	volume->max_segments = MIN(limit, FILE_MAX_BYTES) / volume->segment_bytes;
 	uint64_t usable = volume->max_segments - MIN(volume->max_segments, RESERVED_SEGMENTS);
 	volume->capacity_bytes = usable * volume->segment_bytes * LIVE_PERCENT_MAX / 100;
+	volume->measure_error = space.error;
 	volume->available_bytes = space.available_bytes;
 	volume->measured_ns = volume->store->now_ns;
 	volume->unmeasured_bytes = 0;

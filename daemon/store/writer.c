@@ -415,7 +415,9 @@ static bool may_open(const struct store *store, const struct store_write *write,
 	if (write->generation <= info.buried)
 		return fail(error, REPLICA_DELETED, "block %s is deleted up to generation %" PRIu64,
 			    id.text, info.buried);
-	if (write->generation < info.fence)
+	bool mends = write->visibility == STORE_VISIBLE_WHEN_SYNCED && !rival &&
+		     write->generation == info.generation && write->origin == info.origin;
+	if (write->generation < info.fence && !mends)
 		return fail(error, REPLICA_FENCED, "block %s is fenced at generation %" PRIu64,
 			    id.text, info.fence);
 	bool rival_shown = rival && rival->shown.writer == rival->id;

@@ -95,8 +95,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	stamp_decode(sector, &(struct stamp){0});
 
 	struct store_rig rig;
-	rig_init(&rig, 1, 0, DRIVE_SSD(0));
-	rig_kill(&rig);
+	store_rig_init(&rig, 1, 0, DRIVE_SSD(0));
+	store_rig_kill(&rig);
 	disk_model_add(&rig.model, DRIVE_SSD(8 * MIB));
 	struct codec input = codec_decoder((struct message){.head = slice_view(data, size)});
 	uint32_t offsets[SEGMENTS] = {0};
@@ -104,7 +104,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		lay_frame(&rig, &input, offsets);
 
 	for (int start = 0; start < 2; start++) {
-		rig_start(&rig);
+		store_rig_start(&rig);
 		struct keys keys = {0};
 		store_list(rig.store, NULL, keep_key, &keys);
 		for (size_t i = 0; i < keys.count; i++)
@@ -112,9 +112,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		keys.count = 0;
 		store_changes(rig.store, 0, keep_key, &keys);
 		store_scrub_now(rig.store);
-		rig_run(&rig, 2 * SECOND);
-		rig_kill(&rig);
+		store_rig_run(&rig, 2 * SECOND);
+		store_rig_kill(&rig);
 	}
-	rig_free(&rig);
+	store_rig_free(&rig);
 	return 0;
 }

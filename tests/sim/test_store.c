@@ -9,12 +9,12 @@ static struct store_rig rig;
 
 static void set_up(void)
 {
-	rig_init(&rig, 1, 1, DRIVE_SSD(64 * MIB));
+	store_rig_init(&rig, 1, 1, DRIVE_SSD(64 * MIB));
 }
 
 static void tear_down(void)
 {
-	rig_free(&rig);
+	store_rig_free(&rig);
 }
 
 static struct block_info info_of(struct block_key key)
@@ -27,7 +27,7 @@ START_TEST(blocks_of_any_length_come_back_after_a_power_cut)
 	static const uint64_t lengths[] = {0, 1, 4095, 4096, 4097, 60000, 1 << 20, 9000001};
 	for (uint32_t i = 0; i < COUNT_OF(lengths); i++)
 		ck_assert(!rig_put(&rig, rig_managed_key(i), 1, lengths[i]));
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	for (uint32_t i = 0; i < COUNT_OF(lengths); i++) {
 		ck_assert(!rig_check(&rig, rig_managed_key(i), 1, lengths[i]));
 		ck_assert(info_of(rig_managed_key(i)).state == COPY_SEALED);
@@ -47,7 +47,7 @@ START_TEST(an_open_block_is_read_up_to_its_flushed_length)
 		ck_assert(!rig_barrier(&rig, writer, STORE_FLUSH, &answer));
 	}
 	rig_append(writer, &write, 20000, 900000);
-	rig_run(&rig, SECOND);
+	store_rig_run(&rig, SECOND);
 	ck_assert(info_of(write.key).state == COPY_OPEN);
 	ck_assert(!rig_check(&rig, write.key, 1, 20000));
 	ck_assert_uint_eq(store_pool_bytes(rig.store, "default"), 0);
@@ -67,9 +67,9 @@ START_TEST(a_block_that_was_never_flushed_leaves_nothing)
 	uint64_t used_bytes = store_load(rig.store).used_bytes;
 	struct store_writer *writer = rig_open(&rig, &write, &answer);
 	rig_append(writer, &write, 0, 3 * MIB);
-	rig_run(&rig, SECOND);
+	store_rig_run(&rig, SECOND);
 	if (_i)
-		rig_restart(&rig);
+		store_rig_restart(&rig);
 	else
 		store_write_close(writer);
 	struct block_info info = info_of(write.key);
@@ -115,7 +115,7 @@ START_TEST(a_new_writer_fences_the_old_and_can_keep_its_bytes)
 	rig_append(writer, &write, 4500, 9000);
 	ck_assert(!rig_barrier(&rig, writer, STORE_SEAL, &answer));
 	store_write_close(writer);
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	ck_assert(!rig_check(&rig, write.key, 4, 9000));
 	ck_assert(rig_put(&rig, write.key, 3, 10) == REPLICA_FENCED);
 }
@@ -127,11 +127,29 @@ START_TEST(a_buried_generation_is_refused_and_a_dropped_one_is_not)
 	ck_assert(!rig_put(&rig, buried, 3, 100) && !rig_put(&rig, dropped, 3, 100));
 	store_drop(rig.store, &dropped, 3, NULL, NULL);
 	ck_assert(!rig_bury(&rig, buried, 3));
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	ck_assert_uint_eq(store_load(rig.store).block_count, 0);
 	ck_assert(rig_put(&rig, buried, 3, 100) == REPLICA_DELETED);
 	ck_assert(rig_put(&rig, dropped, 2, 100) == REPLICA_FENCED);
 	ck_assert(!rig_put(&rig, buried, 4, 100) && !rig_put(&rig, dropped, 3, 100));
+}
+END_TEST
+
+START_TEST(only_a_mend_of_the_present_copy_passes_the_fence)
+{
+	struct store_write write = rig_write_of(rig_key(1), 2);
+	struct rig_answer answer;
+	ck_assert(!rig_put(&rig, write.key, 2, 100));
+	store_fence(rig.store, &write.key, 5, NULL, NULL);
+	ck_assert(!rig_open(&rig, &write, &answer) && answer.error.code == REPLICA_FENCED);
+	write.visibility = STORE_VISIBLE_WHEN_SYNCED;
+	struct store_writer *writer = rig_open(&rig, &write, &answer);
+	rig_append(writer, &write, 0, 100);
+	ck_assert(!rig_barrier(&rig, writer, STORE_SEAL, &answer));
+	store_write_close(writer);
+	ck_assert_uint_eq(info_of(write.key).fence, 5);
+	write.origin++;
+	ck_assert(!rig_open(&rig, &write, &answer) && answer.error.code == REPLICA_FENCED);
 }
 END_TEST
 
@@ -152,7 +170,7 @@ static bool collect(void *context, const struct block_key *key,
 START_TEST(pages_list_every_key_of_every_disk_once_and_in_order)
 {
 	disk_model_add(&rig.model, DRIVE_SSD(64 * MIB));
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	for (uint32_t i = 0; i < 300; i++) {
 		struct block_key key = rig_key(i);
 		if (i % 2)
@@ -180,7 +198,7 @@ START_TEST(the_feed_tells_only_what_changed_since_a_cursor_and_is_synced)
 	ck_assert(!rig_bury(&rig, rig_managed_key(5), 1));
 	struct block_key unsynced = rig_managed_key(6);
 	store_bury(rig.store, &unsynced, 1, NULL, NULL);
-	for (int start = 0; start < 2; start++, rig_restart(&rig)) {
+	for (int start = 0; start < 2; start++, store_rig_restart(&rig)) {
 		page = (struct page){.limit = SIZE_MAX};
 		store_changes(rig.store, cursor, collect, &page);
 		ck_assert(page.count == 1 && page.last.id[REPLICA_ID_BYTES - 1] == 5);
@@ -199,10 +217,10 @@ START_TEST(deleted_blocks_leave_no_space_taken_and_never_return)
 		store_bury(rig.store, &key, 1, NULL, NULL);
 		store_forget_tombstone(rig.store, &key, 1);
 	}
-	rig_run(&rig, 10 * SECOND);
+	store_rig_run(&rig, 10 * SECOND);
 	ck_assert_uint_lt(drive_allocated_bytes(rig.model.drives[0]), MIB);
 	ck_assert_uint_lt(store_load(rig.store).used_bytes, used_bytes + 200 * 100000 / 500);
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	struct page page = {.limit = SIZE_MAX};
 	store_list(rig.store, NULL, collect, &page);
 	ck_assert_uint_eq(page.count, 0);
@@ -212,7 +230,7 @@ END_TEST
 START_TEST(an_idle_store_asks_for_no_timer)
 {
 	ck_assert(!rig_put(&rig, rig_key(1), 1, 2 * MIB) && !rig_bury(&rig, rig_key(1), 1));
-	rig_run(&rig, 5 * SECOND);
+	store_rig_run(&rig, 5 * SECOND);
 	ck_assert(!world_step(&rig.world, NEVER));
 }
 END_TEST
@@ -221,13 +239,13 @@ START_TEST(disks_fill_evenly_and_one_can_be_added)
 {
 	struct drive *added = disk_model_add(&rig.model, DRIVE_SSD(128 * MIB));
 	store_reconfigure(rig.store, &rig.settings);
-	rig_run(&rig, SECOND);
+	store_rig_run(&rig, SECOND);
 	for (uint32_t i = 0; i < 300; i++)
 		ck_assert(!rig_put(&rig, rig_managed_key(i), 1, 100000));
 	double ratio = (double)drive_allocated_bytes(added) /
 		       (double)drive_allocated_bytes(rig.model.drives[0]);
 	ck_assert_double_eq_tol(ratio, 2, 0.2);
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	for (uint32_t i = 0; i < 300; i++)
 		ck_assert(!rig_check(&rig, rig_managed_key(i), 1, 100000));
 }
@@ -245,13 +263,13 @@ START_TEST(notes_survive_while_any_disk_does)
 	store_set_note(rig.store, "b", slice_view("three", 5), NULL, NULL);
 	disk_model_add(&rig.model, DRIVE_SSD(64 * MIB));
 	store_reconfigure(rig.store, &rig.settings);
-	rig_run(&rig, SECOND);
+	store_rig_run(&rig, SECOND);
 	struct rig_answer answer = {0};
 	store_set_note(rig.store, "a/2", (struct slice){0}, rig_on_done, &answer);
 	ck_assert(!rig_await(&rig, &answer));
-	rig_cut_power(&rig);
+	store_rig_cut_power(&rig);
 	disk_model_replace(&rig.model, 0);
-	rig_start(&rig);
+	store_rig_start(&rig);
 	size_t count = 0;
 	store_notes(rig.store, "a/", count_note, &count);
 	ck_assert_uint_eq(count, 1);
@@ -269,6 +287,7 @@ void add_tests(TCase *tests)
 			    3);
 	tcase_add_test(tests, a_new_writer_fences_the_old_and_can_keep_its_bytes);
 	tcase_add_test(tests, a_buried_generation_is_refused_and_a_dropped_one_is_not);
+	tcase_add_test(tests, only_a_mend_of_the_present_copy_passes_the_fence);
 	tcase_add_test(tests, pages_list_every_key_of_every_disk_once_and_in_order);
 	tcase_add_test(tests, the_feed_tells_only_what_changed_since_a_cursor_and_is_synced);
 	tcase_add_test(tests, deleted_blocks_leave_no_space_taken_and_never_return);

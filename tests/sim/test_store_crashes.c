@@ -375,13 +375,13 @@ static const char *check_feed_and_note(struct trial *trial)
 static void crash_and_check(struct trial *trial, bool cut_power)
 {
 	struct store_rig *rig = &trial->rig;
-	(cut_power ? rig_cut_power : rig_kill)(rig);
+	(cut_power ? store_rig_cut_power : store_rig_kill)(rig);
 	while (below(trial, 4) == 0) { /* again, during the start */
-		rig_boot(rig);
-		rig_run(rig, below(trial, 20 * MILLISECOND));
-		rig_cut_power(rig);
+		store_rig_boot(rig);
+		store_rig_run(rig, below(trial, 20 * MILLISECOND));
+		store_rig_cut_power(rig);
 	}
-	rig_start(rig);
+	store_rig_start(rig);
 	for (size_t i = 0; i < BLOCKS && !trial->violation; i++)
 		trial->violation = check_subject(rig, &trial->subjects[i]);
 	trial->violation = trial->violation ?: check_feed_and_note(trial);
@@ -390,7 +390,7 @@ static void crash_and_check(struct trial *trial, bool cut_power)
 static struct trial *new_trial(uint64_t seed, size_t disks, uint64_t disk_bytes)
 {
 	struct trial *trial = NEW(struct trial);
-	rig_init(&trial->rig, seed, disks, DRIVE_SSD(disk_bytes));
+	store_rig_init(&trial->rig, seed, disks, DRIVE_SSD(disk_bytes));
 	trial->random.state = ~seed;
 	trial->epoch = store_epoch(trial->rig.store);
 	for (uint32_t i = 0; i < BLOCKS; i++) {
@@ -409,7 +409,7 @@ static void end_trial(struct trial *trial)
 	EXPECT(&trial->rig.world, !trial->violation, "%s", trial->violation);
 	EXPECT(&trial->rig.world, !trial->rig.damage_events && !trial->rig.disk_failures,
 	       "a crash passed for damage");
-	rig_free(&trial->rig);
+	store_rig_free(&trial->rig);
 	free(trial);
 }
 
@@ -445,7 +445,7 @@ START_TEST(power_may_fail_at_every_write_and_sync_of_a_compaction)
 	for (uint64_t boundary = 1; compacted < 6; boundary++) {
 		struct trial *trial = crowded_trial();
 		work(trial, UINT64_MAX, trial->rig.completions + boundary);
-		compacted = rig_counter(&trial->rig, "compacted_segments");
+		compacted = store_rig_counter(&trial->rig, "compacted_segments");
 		trial->rig.world.random.state += boundary;
 		crash_and_check(trial, true);
 		for (uint32_t i = 0; i < 100; i += 3)
@@ -464,7 +464,7 @@ START_TEST(without_syncs_the_trial_fails)
 		crash_and_check(trial, true);
 	}
 	ck_assert_ptr_nonnull(trial->violation);
-	rig_free(&trial->rig);
+	store_rig_free(&trial->rig);
 	free(trial);
 }
 END_TEST

@@ -89,8 +89,8 @@ static uint64_t run_load(struct load *load, size_t depth, uint64_t bytes)
 static struct load *new_load(struct drive_profile profile, uint64_t block_bytes)
 {
 	struct load *load = NEW(struct load);
-	rig_init(&load->rig, 1, 1, profile);
-	rig_run(&load->rig, SECOND);
+	store_rig_init(&load->rig, 1, 1, profile);
+	store_rig_run(&load->rig, SECOND);
 	load->block_bytes = block_bytes;
 	struct slice data = slice_new(SPAN_BYTES);
 	random_fill(&load->rig.world.random, data.data, data.length);
@@ -101,7 +101,7 @@ static struct load *new_load(struct drive_profile profile, uint64_t block_bytes)
 
 static void free_load(struct load *load)
 {
-	rig_free(&load->rig);
+	store_rig_free(&load->rig);
 	span_release(&load->span);
 	free(load->kept);
 	free(load);
@@ -158,7 +158,7 @@ START_TEST(ten_fills_of_a_disk_70_percent_full_are_written_few_times_over)
 	double times = (double)load->rig.model.drives[0]->written_bytes / (double)load->done_bytes;
 	report("bytes written per byte", times);
 	ck_assert_double_le(times, _i ? 3.5 : 2.5);
-	ck_assert_uint_eq(rig_counter(&load->rig, "full_retries"), 0);
+	ck_assert_uint_eq(store_rig_counter(&load->rig, "full_retries"), 0);
 	free_load(load);
 }
 END_TEST

@@ -10,17 +10,17 @@ static struct store_rig rig;
 
 static void tear_down(void)
 {
-	rig_free(&rig);
+	store_rig_free(&rig);
 }
 
 /* Several segments of blocks, the first of them deleted. */
 static struct drive *fill(uint64_t seed, size_t disks)
 {
-	rig_init(&rig, seed, disks, DRIVE_SSD(8 * MIB));
+	store_rig_init(&rig, seed, disks, DRIVE_SSD(8 * MIB));
 	for (uint32_t i = 0; i < BLOCKS; i++)
 		ck_assert(!rig_put(&rig, rig_managed_key(i), 1, LENGTH));
 	ck_assert(!rig_bury(&rig, rig_managed_key(0), 1));
-	rig_run(&rig, 100 * MILLISECOND);
+	store_rig_run(&rig, 100 * MILLISECOND);
 	return rig.model.drives[0];
 }
 
@@ -35,7 +35,7 @@ static unsigned count_blocks(enum replica_code code)
 static void scrub(void)
 {
 	store_scrub_now(rig.store);
-	rig_run(&rig, 5 * SECOND);
+	store_rig_run(&rig, 5 * SECOND);
 }
 
 START_TEST(a_failed_sync_fails_the_disk_and_is_not_retried)
@@ -45,24 +45,24 @@ START_TEST(a_failed_sync_fails_the_disk_and_is_not_retried)
 	drive->fail_next_sync = true;
 	ck_assert(rig_put(&rig, rig_key(1), 1, _i ? 300000 : 10) == REPLICA_DISK_FAILED);
 	ck_assert(rig_bury(&rig, rig_key(2), 1) == REPLICA_DISK_FAILED);
-	rig_run(&rig, 10 * SECOND);
+	store_rig_run(&rig, 10 * SECOND);
 	ck_assert(drive->syncs == syncs + 1 && rig.disk_failures == 1 &&
 		  store_epoch(rig.store) != epoch);
 	ck_assert_uint_eq(count_blocks(REPLICA_NOT_FOUND), BLOCKS - 1);
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	ck_assert_uint_eq(count_blocks(REPLICA_OK), BLOCKS - 1);
 }
 END_TEST
 
 START_TEST(a_write_is_acknowledged_only_after_a_sync_that_follows_its_last_byte)
 {
-	rig_init(&rig, _i, 1, DRIVE_SSD(64 * MIB));
+	store_rig_init(&rig, _i, 1, DRIVE_SSD(64 * MIB));
 	rig.model.drives[0]->short_write_chance = 0.7;
 	rig.model.drives[0]->profile.latency_ns = 5 * MILLISECOND;
 	for (uint32_t i = 0; i < 5; i++) {
 		uint64_t length = random_below(&rig.world.random, 600000);
 		ck_assert(!rig_put(&rig, rig_key(i), 1, length));
-		rig_restart(&rig);
+		store_rig_restart(&rig);
 		ck_assert(!rig_check(&rig, rig_key(i), 1, length));
 	}
 }
@@ -74,12 +74,12 @@ START_TEST(a_flipped_bit_anywhere_costs_one_block_at_most_and_deletes_nothing)
 	static const unsigned places[] = {9, 70, 2000, SECTOR_BYTES - 80, SECTOR_BYTES - 30};
 	uint64_t sectors = drive_file_bytes(fill(1, 1)) / SECTOR_BYTES;
 	for (uint64_t sector = _i; sector < sectors; sector += 5) {
-		rig_free(&rig);
+		store_rig_free(&rig);
 		struct drive *drive = fill(1, 1);
 		uint64_t epoch = store_epoch(rig.store);
 		drive_flip(drive, sector * SECTOR_BYTES + places[sector / 5 % COUNT_OF(places)],
 			   sector % 8);
-		rig_restart(&rig);
+		store_rig_restart(&rig);
 		scrub();
 		ck_assert_uint_le(rig.damage_events, 1);
 		ck_assert_uint_eq(count_blocks(REPLICA_OK), BLOCKS - 1 - rig.damage_events);
@@ -97,9 +97,9 @@ START_TEST(a_damaged_copy_keeps_its_sound_bytes_through_compaction_and_is_mended
 	drive_flip(drive, rig_find(&rig, key, 1, 13000), 3);
 	for (uint32_t i = 1; i < BLOCKS; i++)
 		ck_assert(i == 5 || !rig_bury(&rig, rig_managed_key(i), 1));
-	rig_run(&rig, 5 * SECOND);
-	ck_assert(rig_counter(&rig, "compacted_bytes") >= LENGTH && rig.damage_events == 1);
-	rig_restart(&rig);
+	store_rig_run(&rig, 5 * SECOND);
+	ck_assert(store_rig_counter(&rig, "compacted_bytes") >= LENGTH && rig.damage_events == 1);
+	store_rig_restart(&rig);
 	ck_assert(store_lookup(rig.store, &key).damaged);
 	uint8_t bytes[12288] = {0};
 	ck_assert(!rig_read(&rig, &key, 1, 0, slice_view(bytes, sizeof bytes)));
@@ -115,7 +115,7 @@ START_TEST(an_unreadable_sector_damages_only_its_block)
 	struct drive *drive = fill(1, 1);
 	drive->bad_offset = rig_find(&rig, rig_managed_key(7), 1, 9000);
 	drive->bad_bytes = 1;
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	scrub();
 	ck_assert(rig.damage_events == 1 && !rig.disk_failures);
 	ck_assert_uint_eq(count_blocks(REPLICA_OK), BLOCKS - 2);
@@ -129,7 +129,7 @@ START_TEST(a_wiped_stretch_loses_only_what_it_held_and_changes_the_epoch)
 	uint64_t epoch = store_epoch(rig.store);
 	drive_poke(drive, rig_find(&rig, rig_managed_key(BLOCKS - 4), 1, 0) - 5000, zeros,
 		   sizeof zeros);
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	ck_assert_uint_ge(count_blocks(REPLICA_OK), BLOCKS - 4);
 	ck_assert(!rig_check(&rig, rig_managed_key(BLOCKS - 1), 1, LENGTH));
 	ck_assert(store_load(rig.store).tombstone_count == 1 && store_epoch(rig.store) != epoch);
@@ -145,7 +145,7 @@ START_TEST(steady_rot_never_yields_other_bytes)
 			rig_managed_key(1 + random_below(&rig.world.random, BLOCKS - 1));
 		ck_assert(!rig_put(&rig, key, 1, LENGTH));
 		if (round % 50 == 49) {
-			rig_restart(&rig);
+			store_rig_restart(&rig);
 			ck_assert_uint_eq(count_blocks(REPLICA_NOT_FOUND), 0);
 		}
 	}
@@ -169,7 +169,7 @@ START_TEST(a_block_that_holds_a_log_passes_for_no_record)
 		span_release(&span);
 		ck_assert(!rig_barrier(&rig, writer, STORE_SEAL, &answer));
 		store_write_close(writer);
-		rig_restart(&rig);
+		store_rig_restart(&rig);
 		ck_assert_uint_eq(store_load(rig.store).block_count, 1);
 	}
 	slice_release(&log);
@@ -188,16 +188,16 @@ static uint32_t put_until_full(uint32_t first, uint64_t length)
 START_TEST(a_full_disk_refuses_writes_but_starts_reads_deletes_and_recovers)
 {
 	uint64_t length = _i ? 50000 : 1500;
-	rig_init(&rig, 1, 1, DRIVE_SSD(5 * MIB));
+	store_rig_init(&rig, 1, 1, DRIVE_SSD(5 * MIB));
 	uint32_t count = put_until_full(0, length);
 	ck_assert_uint_lt(store_load(rig.store).free_bytes, length);
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	for (uint32_t i = 0; i < count; i++) {
 		ck_assert(!rig_check(&rig, rig_managed_key(i), 1, length));
 		ck_assert(i % 2 || !rig_bury(&rig, rig_managed_key(i), 1));
 	}
 	ck_assert_uint_ge(put_until_full(count + 1, length) - count, count * 2 / 5);
-	ck_assert_uint_eq(rig_counter(&rig, "full_retries"), 0);
+	ck_assert_uint_eq(store_rig_counter(&rig, "full_retries"), 0);
 }
 END_TEST
 
@@ -206,10 +206,10 @@ START_TEST(a_file_system_that_others_fill_is_not_a_failed_disk)
 	struct drive *drive = fill(1, 1);
 	drive->foreign_bytes = drive->profile.size_bytes;
 	ck_assert(rig_put(&rig, rig_key(1), 1, 100000) == REPLICA_NO_SPACE);
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	ck_assert_uint_eq(count_blocks(REPLICA_OK), BLOCKS - 1);
 	drive->foreign_bytes = 0;
-	rig_run(&rig, SECOND);
+	store_rig_run(&rig, SECOND);
 	ck_assert(!rig_put(&rig, rig_key(1), 2, 100000) && !rig.disk_failures);
 }
 END_TEST
@@ -233,7 +233,7 @@ START_TEST(the_other_disks_go_on_and_a_returning_one_obeys_their_tombstones)
 		  !rig_bury(&rig, rig_managed_key(lost), 1));
 	ck_assert(!rig_put(&rig, rig_managed_key(lost + 2), 1, LENGTH));
 	rig.model.drives[0]->broken = false;
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	ck_assert(rig_check(&rig, rig_managed_key(lost), 1, LENGTH) == REPLICA_NOT_FOUND);
 	ck_assert_uint_eq(count_blocks(REPLICA_OK), BLOCKS - 2);
 	ck_assert(!rig_bury(&rig, rig_managed_key(lost + 2), 1));
@@ -246,9 +246,9 @@ START_TEST(a_disk_that_was_away_while_a_tombstone_was_forgotten_stays_out)
 	struct block_key key = rig_managed_key(fail_first_disk());
 	ck_assert(!rig_bury(&rig, key, 1));
 	store_forget_tombstone(rig.store, &key, 1);
-	rig_run(&rig, SECOND);
+	store_rig_run(&rig, SECOND);
 	rig.model.drives[0]->broken = false;
-	rig_restart(&rig);
+	store_rig_restart(&rig);
 	ck_assert(store_load(rig.store).working_disks == 1 &&
 		  !store_lookup(rig.store, &key).generation);
 }
@@ -256,18 +256,18 @@ END_TEST
 
 START_TEST(a_scrub_comes_on_schedule_and_resumes_after_a_restart)
 {
-	rig_init(&rig, 1, 1, DRIVE_SSD(16 * MIB));
+	store_rig_init(&rig, 1, 1, DRIVE_SSD(16 * MIB));
 	rig.settings.scrub_period_ns = 3600 * SECOND;
 	ck_assert(!rig_put(&rig, rig_key(1), 1, 8 * MIB));
 	struct drive *drive = rig.model.drives[0];
 	drive_flip(drive, rig_find(&rig, rig_key(1), 1, 8 * MIB - 100), 0);
-	rig_run(&rig, 3590 * SECOND);
+	store_rig_run(&rig, 3590 * SECOND);
 	drive->profile.bytes_per_s = 400000;
-	rig_run(&rig, 25 * SECOND);
-	ck_assert(rig_counter(&rig, "scrubbed_bytes") > 4 * MIB && !rig.damage_events);
-	rig_restart(&rig);
-	rig_run(&rig, 60 * SECOND);
-	ck_assert(rig_counter(&rig, "scrubbed_bytes") < 4 * MIB && rig.damage_events == 1);
+	store_rig_run(&rig, 25 * SECOND);
+	ck_assert(store_rig_counter(&rig, "scrubbed_bytes") > 4 * MIB && !rig.damage_events);
+	store_rig_restart(&rig);
+	store_rig_run(&rig, 60 * SECOND);
+	ck_assert(store_rig_counter(&rig, "scrubbed_bytes") < 4 * MIB && rig.damage_events == 1);
 }
 END_TEST
 

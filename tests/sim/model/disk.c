@@ -340,7 +340,7 @@ void disk_model_cut_power(struct disk_model *model)
 static struct disk_facts facts(struct disks *disks, size_t disk)
 {
 	const struct drive *drive = model_of(disks)->drives[disk];
-	return (struct disk_facts){drive->medium->path, drive->medium->stamp, 0,
+	return (struct disk_facts){drive->medium->path, NULL, drive->medium->stamp, 0,
 				   drive->medium->file_bytes};
 }
 
@@ -348,7 +348,7 @@ static struct disk_space space(struct disks *disks, size_t disk)
 {
 	const struct drive *drive = model_of(disks)->drives[disk];
 	return (struct disk_space){drive->profile.size_bytes, available_bytes(drive),
-				   drive_allocated_bytes(drive)};
+				   drive_allocated_bytes(drive), 0};
 }
 
 static void kick(struct disks *disks UNUSED)

@@ -47,7 +47,7 @@ static void on_disk_failed(void *context, const char *path UNUSED, const struct 
 	((struct store_rig *)context)->disk_failures++;
 }
 
-void rig_boot(struct store_rig *rig)
+void store_rig_boot(struct store_rig *rig)
 {
 	static const struct store_events events = {on_ready, on_damaged, on_disk_failed};
 	rig->ready = false;
@@ -64,13 +64,14 @@ static void run_until(struct store_rig *rig, const bool *condition)
 		EXPECT(&rig->world, world_step(&rig->world, limit_ns), "the store never answered");
 }
 
-void rig_start(struct store_rig *rig)
+void store_rig_start(struct store_rig *rig)
 {
-	rig_boot(rig);
+	store_rig_boot(rig);
 	run_until(rig, &rig->ready);
 }
 
-void rig_init(struct store_rig *rig, uint64_t seed, size_t disks, struct drive_profile profile)
+void store_rig_init(struct store_rig *rig, uint64_t seed, size_t disks,
+		    struct drive_profile profile)
 {
 	*rig = (struct store_rig){.settings.buffer_bytes = 16 * MIB};
 	world_init(&rig->world, seed);
@@ -79,10 +80,10 @@ void rig_init(struct store_rig *rig, uint64_t seed, size_t disks, struct drive_p
 	rig->model.context = rig;
 	while (disks--)
 		disk_model_add(&rig->model, profile);
-	rig_start(rig);
+	store_rig_start(rig);
 }
 
-void rig_kill(struct store_rig *rig)
+void store_rig_kill(struct store_rig *rig)
 {
 	if (rig->store)
 		store_free(rig->store);
@@ -90,25 +91,25 @@ void rig_kill(struct store_rig *rig)
 	world_cancel(&rig->world, &rig->poll);
 }
 
-void rig_cut_power(struct store_rig *rig)
+void store_rig_cut_power(struct store_rig *rig)
 {
-	rig_kill(rig);
+	store_rig_kill(rig);
 	disk_model_cut_power(&rig->model);
 }
 
-void rig_restart(struct store_rig *rig)
+void store_rig_restart(struct store_rig *rig)
 {
-	rig_cut_power(rig);
-	rig_start(rig);
+	store_rig_cut_power(rig);
+	store_rig_start(rig);
 }
 
-void rig_free(struct store_rig *rig)
+void store_rig_free(struct store_rig *rig)
 {
-	rig_kill(rig);
+	store_rig_kill(rig);
 	disk_model_free(&rig->model);
 }
 
-void rig_run(struct store_rig *rig, uint64_t duration_ns)
+void store_rig_run(struct store_rig *rig, uint64_t duration_ns)
 {
 	rig_poll_soon(rig);
 	world_run(&rig->world, duration_ns);
@@ -286,7 +287,7 @@ enum replica_code rig_check(struct store_rig *rig, struct block_key key, uint64_
 	return code;
 }
 
-uint64_t rig_counter(const struct store_rig *rig, const char *name)
+uint64_t store_rig_counter(const struct store_rig *rig, const char *name)
 {
 	struct counter_list list = store_counters(rig->store);
 	for (size_t i = 0; i < list.count; i++)

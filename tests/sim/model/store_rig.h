@@ -23,16 +23,17 @@ struct rig_answer {
 	struct error error;
 };
 
-void rig_init(struct store_rig *rig, uint64_t seed, size_t disks, struct drive_profile profile);
-void rig_free(struct store_rig *rig);
-void rig_boot(struct store_rig *rig);  /* without waiting */
-void rig_start(struct store_rig *rig); /* until it is ready */
-void rig_kill(struct store_rig *rig);
-void rig_cut_power(struct store_rig *rig);
-void rig_restart(struct store_rig *rig); /* after a power cut */
+void store_rig_init(struct store_rig *rig, uint64_t seed, size_t disks,
+		    struct drive_profile profile);
+void store_rig_free(struct store_rig *rig);
+void store_rig_boot(struct store_rig *rig);  /* without waiting */
+void store_rig_start(struct store_rig *rig); /* until it is ready */
+void store_rig_kill(struct store_rig *rig);
+void store_rig_cut_power(struct store_rig *rig);
+void store_rig_restart(struct store_rig *rig); /* after a power cut */
 
 void rig_poll_soon(struct store_rig *rig); /* due after any direct call to the store */
-void rig_run(struct store_rig *rig, uint64_t duration_ns);
+void store_rig_run(struct store_rig *rig, uint64_t duration_ns);
 enum replica_code rig_await(struct store_rig *rig, struct rig_answer *answer);
 store_done rig_on_done;
 store_progressed rig_on_progress;
@@ -60,7 +61,7 @@ enum replica_code rig_read_attributes(struct store_rig *rig, const struct block_
 /* Reads a whole copy that rig_put() wrote. Other bytes than those fail the test. */
 enum replica_code rig_check(struct store_rig *rig, struct block_key key, uint64_t generation,
 			    uint64_t length);
-uint64_t rig_counter(const struct store_rig *rig, const char *name);
+uint64_t store_rig_counter(const struct store_rig *rig, const char *name);
 /* Where on the first disk a copy's byte at `offset` lies; it must start a run of 32. */
 uint64_t rig_find(struct store_rig *rig, struct block_key key, uint64_t generation,
 		  uint64_t offset);
