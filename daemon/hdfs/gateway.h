@@ -21,6 +21,7 @@
 	X(commands_failed, "commands of the NameNode that were not carried out") \
 	X(bad_blocks_reported, "damaged copies that could not be mended") \
 	X(namenode_failures, "failed calls and connections to a NameNode") \
+	X(reports_late, "blocks acknowledged before the NameNode had heard of them") \
 	X(reports_overflowed, "times that changes were dropped in favour of a full report") \
 	X(daemon_failures, "heartbeats left out because replicad was not serving")
 

@@ -192,10 +192,12 @@ static void stop_awaiting_report(struct pipeline *pipeline)
 	pipeline->report.wake = NULL;
 }
 
-static void on_reported(int fd UNUSED, short what UNUSED, void *context)
+static void on_reported(int fd UNUSED, short what, void *context)
 {
 	struct session *session = context;
 	struct pipeline *pipeline = session->state;
+	if (pipeline->sealed && what == EV_TIMEOUT)
+		session->gateway->counters.reports_late.value++;
 	stop_awaiting_report(pipeline);
 	if (pipeline->sealed)
 		acknowledge_through(session, pipeline->newest);

@@ -65,7 +65,7 @@ static void announce(struct reports *reports, const struct change *change)
 	struct report_wait *wait;
 	LIST_FOREACH (wait, &gateway->report_waits, entry)
 		if (wait->block_id == change->block_id)
-			event_active(wait->wake, EV_TIMEOUT, 0);
+			event_active(wait->wake, EV_READ, 0);
 }
 
 static void settle_changes(struct reports *reports, bool confirmed)

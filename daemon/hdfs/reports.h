@@ -17,7 +17,7 @@ void reports_note(struct reports *reports, Pb__Change__Kind kind, const struct r
 struct report_wait {
 	LIST_ENTRY(report_wait) entry; /* in the gateway's list */
 	uint64_t block_id;
-	struct event *wake; /* is made active then */
+	struct event *wake; /* gets EV_READ then */
 };
 
 void reports_want_full(struct reports *reports);

@@ -35,3 +35,5 @@ $(HDFS_TESTS): private DAEMON_PACKAGES += libprotobuf-c
 # It has to come before the archives that the general rules name.
 $(HDFS_TESTS): private override LDFLAGS += \
 	-Wl,--whole-archive $(BUILD)/hdfs-rig.a -Wl,--no-whole-archive
+
+bench-hdfs: hadoop

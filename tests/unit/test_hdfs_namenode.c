@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "hdfs/namenode.h"
+#include "hdfs/ops.h"
 #include "hdfs/rig/rig.h"
 #include "unit/runner.h"
 
@@ -225,6 +226,34 @@ START_TEST(a_change_is_kept_until_that_very_change_is_confirmed)
 	expect_no_call(0);
 }
 
+START_TEST(a_blocks_last_packet_is_acknowledged_once_the_namenode_knows_it)
+{
+	register_with(1);
+	heartbeat(0, ACTIVE, 1, NULL);
+	struct far_end *client = rig_add_client(rig, &op_dispatcher);
+	Pb__PoolBlock block = test_block(BLOCK, STAMP);
+	Pb__Subject subject = {PROTOBUF_C_MESSAGE_INIT(&pb__subject__descriptor), .block = &block};
+	Pb__ClientSubject header = PB__CLIENT_SUBJECT__INIT;
+	header.subject = &subject;
+	header.client = "client";
+	Pb__Chunking chunking = PB__CHUNKING__INIT;
+	chunking.chunk_bytes = 512;
+	Pb__WriteOp op = PB__WRITE_OP__INIT;
+	op.header = &header;
+	op.stage = PB__WRITE_OP__STAGE__CREATE;
+	op.chunking = &chunking;
+	evbuffer_add(client->output, (uint8_t[]){0, 28, OP_WRITE}, 3);
+	put_delimited(client->output, &op.base);
+	put_packet(client->output, &(struct packet){.last = true});
+	rig_settle(rig);
+	post(REPLICA_EVENT_STORED);
+	expect_change(PB__CHANGE__KIND__RECEIVED);
+	const struct gateway_counters *counters = &rig->gateway->counters;
+	ck_assert_uint_eq(counters->blocks_written.value, counters->reports_late.value);
+	answer(0, NULL);
+	ck_assert(counters->blocks_written.value == 1 && client->closed);
+}
+
 START_TEST(no_heartbeat_goes_out_while_replicad_is_away)
 {
 	register_with(1);
@@ -317,6 +346,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, a_demand_for_kerberos_is_explained);
 	tcase_add_test(tests, a_change_during_a_listing_is_reported_after_it);
 	tcase_add_test(tests, a_change_is_kept_until_that_very_change_is_confirmed);
+	tcase_add_test(tests, a_blocks_last_packet_is_acknowledged_once_the_namenode_knows_it);
 	tcase_add_test(tests, no_heartbeat_goes_out_while_replicad_is_away);
 	tcase_add_test(tests, recovery_goes_on_with_the_nodes_that_answer);
 	tcase_add_loop_test(tests, recovery_gives_a_block_up_only_if_every_node_lacks_it, 0, 4);
