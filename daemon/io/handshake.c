@@ -12,6 +12,7 @@
 #define UNREACHABLE(...) fail(&handshake->result.error, REPLICA_UNREACHABLE, __VA_ARGS__)
 
 enum { ETHERNET_SEGMENT_BYTES = 1460 };
+enum { OPTION_RTO_MIN_US = 45, OPTION_DELACK_MAX_US = 46, RETRANSMIT_US = 20000 };
 
 enum stage { CONNECTING, AWAITING_HELLO, AWAITING_ANSWER, SECURING, SECURED };
 
@@ -191,8 +192,13 @@ static struct handshake *begin(const struct handshake_setup *setup, int fd, enum
 					.deadline = evtimer_new(setup->base, expire, handshake),
 					.done = done,
 					.context = context};
-	if (fd >= 0)
+	if (fd >= 0) {
 		setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+		/* From Linux 6.15, a lost last segment need not cost 200 ms. */
+		setsockopt(fd, IPPROTO_TCP, OPTION_RTO_MIN_US, &(int){RETRANSMIT_US}, sizeof(int));
+		setsockopt(fd, IPPROTO_TCP, OPTION_DELACK_MAX_US, &(int){RETRANSMIT_US / 2},
+			   sizeof(int));
+	}
 	return handshake;
 }
 

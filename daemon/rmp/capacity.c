@@ -6,7 +6,7 @@
 
 #include "wire/datagram.h"
 
-#define FIRST_RATE 24e6
+#define FIRST_RATE 10e6
 #define LEAST_RATE 250e3
 
 #define USED_TO_GROW 0.7   /* a rate that is not being used proves nothing */
@@ -23,7 +23,7 @@
 #define GENTLE_NS (5 * SECOND)
 #define REACHED_NS (10 * SECOND)
 
-enum { QUEUE_SAMPLES = 3, OVERFLOW_DATAGRAMS = 3 };
+enum { STEADY_INTERVALS = 4, QUEUE_SAMPLES = 3, OVERFLOW_DATAGRAMS = 3 };
 
 void capacity_init(struct capacity *capacity, double growth)
 {
@@ -105,6 +105,8 @@ static void drain_queue(struct capacity *capacity, double output)
 		return;
 	}
 	capacity->queue.best_rate = fmax(capacity->queue.best_rate, output);
+	if (fmin(output, capacity->steady_rate) > 1.15 * capacity->known)
+		capacity->measure_count = 0; /* the link has become faster */
 	record(capacity, output);
 	capacity->best_rate = capacity->known;
 	double drain_ns = MAX(DRAIN_NS, 2 * interval_ns(capacity));
@@ -145,25 +147,40 @@ static void watch_queue(struct capacity *capacity, uint64_t at_ns, size_t bytes,
 	measure_from(capacity, at_ns);
 }
 
+/* A rate far above what has really arrived would flood the link when the senders catch up. */
+static void grow(struct capacity *capacity)
+{
+	double most = capacity->rate * capacity->growth;
+	if (capacity->known > 0) {
+		double proven = fmax(capacity->known, capacity->steady_rate);
+		most = fmin(fmin(most, probing_rate(capacity)),
+			    proven * (capacity->gentleness ? 1.04 : 1.08));
+	} else {
+		most = fmin(most, 1.1 * capacity->growth * capacity->recent_rate);
+	}
+	capacity->rate = fmax(capacity->rate, most);
+}
+
 static void end_interval(struct capacity *capacity)
 {
 	uint64_t span_ns = capacity->now_ns - capacity->interval.since_ns;
 	capacity->recent_rate = rate_of(capacity->interval, capacity->now_ns);
+	capacity->steady_rate += (capacity->recent_rate - capacity->steady_rate) / STEADY_INTERVALS;
+	capacity->best_rate = fmax(capacity->best_rate, capacity->steady_rate);
 	capacity->interval = (struct tally){capacity->now_ns, 0};
 	if (capacity->gentleness && capacity->now_ns > capacity->loss.overflow_ns + GENTLE_NS) {
 		capacity->gentleness--;
 		capacity->loss.overflow_ns = capacity->now_ns;
 	}
-	if (!capacity->pressed || is_draining(capacity) ||
-	    capacity->recent_rate < USED_TO_GROW * capacity->rate)
-		return;
-	capacity->probed_ns += span_ns;
-	capacity->best_rate =
-		fmax(capacity->best_rate, fmin(capacity->recent_rate, capacity->rate));
-	double most = capacity->rate * capacity->growth;
-	capacity->rate = capacity->known > 0
-				 ? fmin(most, fmax(capacity->rate, probing_rate(capacity)))
-				 : most;
+	if (capacity->pressed && !is_draining(capacity) &&
+	    capacity->recent_rate >= USED_TO_GROW * capacity->rate) {
+		capacity->probed_ns += span_ns;
+		grow(capacity);
+	} else if (!capacity->pressed && !capacity->measure_count) {
+		/* It stopped short of being tested, and a newcomer would take it at its word. */
+		capacity->rate = fmin(capacity->rate,
+				      fmax(0.97 * capacity->rate, 1.08 * capacity->best_rate));
+	}
 }
 
 void capacity_observe(struct capacity *capacity, uint64_t at_ns, size_t bytes, uint64_t queue_ns)
@@ -187,11 +204,16 @@ void capacity_observe(struct capacity *capacity, uint64_t at_ns, size_t bytes, u
 		end_interval(capacity);
 }
 
+static void note_overflow(struct capacity *capacity)
+{
+	capacity->loss.overflow_ns = capacity->now_ns;
+	capacity->loss.calm_ns = capacity->now_ns + 2 * interval_ns(capacity);
+}
+
 static void be_gentler(struct capacity *capacity)
 {
 	capacity->gentleness = MIN(capacity->gentleness + 1, GENTLENESS_MAX);
-	capacity->loss.overflow_ns = capacity->now_ns;
-	capacity->loss.calm_ns = capacity->now_ns + 2 * interval_ns(capacity);
+	note_overflow(capacity);
 }
 
 /* Too much for chance: the buffer is too shallow to show a queue, or the cable is bad. */
@@ -219,12 +241,16 @@ void capacity_lose(struct capacity *capacity, size_t datagrams, size_t bytes)
 	}
 	if (datagrams < OVERFLOW_DATAGRAMS)
 		return;
-	be_gentler(capacity);
-	if (capacity->known > 0 &&
-	    capacity->now_ns < capacity->queued_ns + 2 * interval_ns(capacity)) {
-		capacity->probed_ns = 0;
-		yield_to(capacity, fmin(capacity->rate, probing_rate(capacity)));
-	}
+	/* Shorter bursts cost CPU, and are no cure for a rate that is too high. */
+	if (!capacity->gentleness || capacity->rate <= capacity->known)
+		be_gentler(capacity);
+	note_overflow(capacity);
+	if (capacity->now_ns >= capacity->queued_ns + 2 * interval_ns(capacity))
+		return;
+	if (!capacity->measure_count)
+		record(capacity, fmax(capacity->best_rate, capacity->recent_rate));
+	capacity->probed_ns = 0;
+	yield_to(capacity, fmin(capacity->rate, probing_rate(capacity)));
 }
 
 void capacity_lose_tail(struct capacity *capacity, size_t datagrams)

@@ -35,7 +35,7 @@ struct capacity {
 
 	uint64_t now_ns, queued_ns, probed_ns;
 	struct tally interval;
-	double recent_rate, best_rate;
+	double recent_rate, steady_rate, best_rate;
 	double measures[CAPACITY_MEASURES];
 	unsigned measure_count;
 

@@ -2,9 +2,10 @@
 #include "rmp/inbound.h"
 #include "rmp/session.h"
 
-#define REPORT_NS (2 * MILLISECOND) /* of data at the share */
+#define REPORT_NS (3 * MILLISECOND) /* of data at the share */
 #define REPORT_GAP_NS (4 * MILLISECOND)
 #define AFTER_TCP_NS (5 * MILLISECOND)
+#define DISK_CHECK_NS MILLISECOND
 #define DISK_SPAN_NS (100 * MILLISECOND)
 #define DISK_REMEMBERED_NS (60 * SECOND)
 #define DOWNLINK_GROWTH 1.2
@@ -21,7 +22,7 @@ void intake_init(struct rmp *rmp)
 
 static void claim(struct rmp *rmp, struct inbound *inbound, double demand, size_t bytes)
 {
-	inbound->claim.round_trip_ns = inbound->peer->path.round_trip_ns;
+	inbound->claim.round_trip_ns = inbound->peer->session.least_round_trip_ns;
 	bottleneck_claim(&rmp->downlink, &inbound->claim, demand, bytes, rmp->now_ns);
 	inbound->unreported_bytes += bytes;
 }
@@ -67,21 +68,23 @@ void intake_delivered(struct rmp *rmp, struct inbound *inbound, size_t sealed_by
 static void measure_disks(struct rmp *rmp, struct rmp_sink sink, double fill)
 {
 	struct disk_pace *disk = &rmp->disk;
-	bool progressed = sink.written_bytes != disk->written_bytes;
+	bool progressed = sink.written_bytes != disk->seen_bytes;
+	disk->seen_bytes = sink.written_bytes;
 	if (fill < DISK_BUSY_FILL / 4) {
 		disk->since_ns = 0;
-	} else if (progressed && disk->since_ns) {
-		if (rmp->now_ns < disk->since_ns + DISK_SPAN_NS)
-			return;
-		double rate = (double)(sink.written_bytes - disk->written_bytes) * SECOND /
+		return;
+	}
+	if (!progressed || (disk->since_ns && rmp->now_ns < disk->since_ns + DISK_SPAN_NS))
+		return;
+	if (disk->since_ns) {
+		double rate = (double)(sink.written_bytes - disk->since_bytes) * SECOND /
 			      (double)(rmp->now_ns - disk->since_ns);
 		bool recent = disk->rate > 0 && rmp->now_ns < disk->limited_ns + SECOND;
 		disk->rate = recent ? (disk->rate + rate) / 2 : rate;
-		disk->limited_ns = disk->since_ns = rmp->now_ns;
-	} else if (progressed) {
-		disk->since_ns = rmp->now_ns;
+		disk->limited_ns = rmp->now_ns;
 	}
-	disk->written_bytes = sink.written_bytes;
+	disk->since_ns = rmp->now_ns;
+	disk->since_bytes = sink.written_bytes;
 }
 
 /* The disks' own rate with the buffer at its target; more below it, and less above. */
@@ -147,8 +150,10 @@ void intake_poll(struct rmp *rmp)
 	struct bottleneck *downlink = &rmp->downlink;
 	struct net_facts facts = rmp->net->facts(rmp->net);
 	bottleneck_note_other(downlink, facts.other_in_bytes_per_s, rmp->now_ns);
-	if (rmp->now_ns >= downlink->divide_ns)
+	if (rmp->now_ns >= rmp->disk.due_ns) {
+		rmp->disk.due_ns = rmp->now_ns + DISK_CHECK_NS;
 		downlink->ceiling = disk_ceiling(rmp);
+	}
 	bool divided = bottleneck_divide(downlink, rmp->now_ns);
 
 	for (struct inbound *inbound = rmp->inbounds; inbound; inbound = inbound->hh.next) {
@@ -159,6 +164,11 @@ void intake_poll(struct rmp *rmp)
 					.report = report_of(rmp, inbound, &facts)};
 		if (!inbound->report_due && !is_news(rmp, inbound, &signal.report))
 			continue;
+		/* Its last NAK may be what the stream is waiting for. */
+		if (inbound->report_due &&
+		    inbound->gaps.judged > position_of(inbound->frames.first, 0) &&
+		    !rmp->delivery_paused)
+			session_signal_by_link(rmp, inbound->peer, &signal);
 		inbound->report_due = false;
 		inbound->unreported_bytes = 0;
 		inbound->reported_ns = rmp->now_ns;

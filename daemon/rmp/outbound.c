@@ -31,6 +31,7 @@ struct rmp_stream *rmp_stream_open(struct rmp *rmp, const struct node_set *recei
 	*stream = (struct rmp_stream){
 		.rmp = rmp,
 		.group = group_address(rmp->settings, receivers),
+		.opened_ns = rmp->now_ns,
 		.fill = fill,
 		.owner = owner,
 		.frames = {FIRST_FRAME, FIRST_FRAME, sizeof(struct sent_frame), 0, NULL},

@@ -11,6 +11,7 @@ struct stream_receiver {
 	struct report report;  /* the latest */
 	uint64_t reported_ns;  /* 0 before the first */
 
+	uint64_t awaited_frame; /* the last that was repaired */
 	enum route route;
 	uint16_t datagram_bytes; /* the longest that is known to arrive */
 	uint32_t stale_round;    /* probes up to this one prove nothing any more */
@@ -35,6 +36,7 @@ struct rmp_stream {
 	struct rmp *rmp;
 	uint64_t id;
 	uint32_t group;
+	uint64_t opened_ns;
 	struct seal seal;
 	rmp_fill *fill; /* NULL once closed */
 	void *owner;

@@ -3,12 +3,13 @@
 #include "rmp/session.h"
 
 #define BURST_NS MILLISECOND
-#define REPORT_SLACK_NS (8 * MILLISECOND)
+#define REPORT_SLACK_NS (10 * MILLISECOND)
 #define REPORT_STALE_NS (50 * MILLISECOND)
 #define HELD_NS (10 * MILLISECOND)
 #define COMPRESS_HELD_NS (5 * MILLISECOND)
 #define PEAK_WAIT_NS (4 * MILLISECOND)
 #define WAIT_REMEMBERED_NS (100 * MILLISECOND)
+#define JOINING_NS (50 * MILLISECOND)
 #define ANNOUNCE_NS MILLISECOND
 #define ANNOUNCE_GAP_MAX_NS (50 * MILLISECOND)
 
@@ -54,7 +55,10 @@ uint64_t pace_delta_bytes(const struct rmp_stream *stream, const struct stream_r
 uint64_t pace_window_bytes(const struct rmp_stream *stream, const struct stream_receiver *receiver)
 {
 	uint64_t span_ns = REPORT_SLACK_NS + 2 * receiver->peer->path.round_trip_ns;
-	if (stream->rmp->now_ns > receiver->reported_ns + REPORT_STALE_NS + span_ns)
+	uint64_t now_ns = stream->rmp->now_ns;
+	/* While the switch learns of the group, copies by TCP must not build a queue. */
+	if (now_ns > receiver->reported_ns + REPORT_STALE_NS + span_ns ||
+	    (receiver->route == ROUTE_PROBING && now_ns < stream->opened_ns + JOINING_NS))
 		return LEAST_WINDOW_BYTES;
 	double window = fmax(stream->pace * (double)span_ns / SECOND, LEAST_WINDOW_BYTES);
 	return (uint64_t)fmin(window, MAX(receiver->report.window_bytes, 1));
@@ -90,6 +94,14 @@ static size_t burst_bytes(const struct rmp_stream *stream, const struct limits *
 	       limits->gentleness;
 }
 
+/* On a fast link a wake-up costs more than a burst, so it waits until it can send two. */
+static double batch_bytes(const struct rmp_stream *stream, const struct limits *limits)
+{
+	return !limits->gentleness && stream->pace * BURST_NS / SECOND > 1.5 * BURST_BYTES_MAX
+		       ? BURST_BYTES_MAX * 1.05
+		       : 0;
+}
+
 /* The allowance is what a late wake-up may make up for. */
 static void set_pace(struct rmp_stream *stream, const struct limits *limits)
 {
@@ -101,7 +113,8 @@ static void set_pace(struct rmp_stream *stream, const struct limits *limits)
 	double most = fmin(stream->pace * BURST_NS / SECOND, CATCH_UP_BYTES_MAX);
 	double earned = stream->pace * (double)(rmp->now_ns - stream->paced_ns) / SECOND;
 	stream->allowance_bytes =
-		fmin(stream->allowance_bytes + earned, most / (1 << limits->gentleness));
+		fmin(stream->allowance_bytes + earned,
+		     batch_bytes(stream, limits) + (limits->gentleness ? most / 2 : most));
 	stream->paced_ns = rmp->now_ns;
 }
 
@@ -275,8 +288,12 @@ static uint64_t announce(struct rmp_stream *stream)
 	FOR_EACH_RECEIVER (receiver, stream) {
 		uint64_t horizon = receiver->route == ROUTE_MULTICAST ? stream->horizon : 0;
 		struct signal signal = {.kind = SIGNAL_ANNOUNCE, .announce = {stream->id, horizon}};
-		if (receiver->report.delivered < stream->frames.end)
-			session_signal(rmp, receiver->peer, &signal);
+		if (receiver->report.delivered == stream->frames.end)
+			continue;
+		session_signal(rmp, receiver->peer, &signal);
+		if (stream->announce_gap_ns > ANNOUNCE_NS &&
+		    receiver->awaited_frame >= receiver->report.delivered)
+			session_signal_by_link(rmp, receiver->peer, &signal);
 	}
 	stream->announce_gap_ns = MIN(2 * stream->announce_gap_ns, ANNOUNCE_GAP_MAX_NS);
 	stream->announce_ns = rmp->now_ns + stream->announce_gap_ns;
@@ -301,8 +318,8 @@ uint64_t pace_poll(struct rmp_stream *stream)
 		}
 		if (stream->allowance_bytes < 0) {
 			stream->awaits_pace = true;
-			return rmp->now_ns + 1 +
-			       (uint64_t)(-stream->allowance_bytes * SECOND / stream->pace);
+			double lacking = batch_bytes(stream, &limits) - stream->allowance_bytes;
+			return rmp->now_ns + 1 + (uint64_t)(lacking * SECOND / stream->pace);
 		}
 		if (!has_unsent_frame(stream)) {
 			if (!fill_frame(stream, &limits)) {

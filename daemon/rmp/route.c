@@ -124,6 +124,7 @@ void route_repair(struct rmp_stream *stream, struct stream_receiver *receiver, s
 	uint64_t *given = &frame->given[index_of(stream, receiver)];
 	uint64_t wanted = nak.missing & datagram_bits(0, frame->count) & ~*given;
 	*given |= wanted;
+	receiver->awaited_frame = MAX(receiver->awaited_frame, nak.frame);
 	while (wanted) {
 		unsigned from, to;
 		take_run(&wanted, &from, &to);

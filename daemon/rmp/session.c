@@ -93,7 +93,7 @@ static struct slice seal_signal(struct rmp *rmp, struct session *session, struct
 	return slice_view(bytes, codec.position + SEAL_TAG_BYTES);
 }
 
-static void signal_by_link(struct rmp *rmp, struct rmp_peer *peer, struct signal *signal)
+void session_signal_by_link(struct rmp *rmp, struct rmp_peer *peer, struct signal *signal)
 {
 	uint8_t bytes[SIGNAL_BYTES_MAX];
 	struct channel_message message = {
@@ -108,7 +108,7 @@ void session_signal(struct rmp *rmp, struct rmp_peer *peer, struct signal *signa
 	/* If both ends are deaf, only the link can tell the other so. */
 	if (peer->session.deaf || (signal->kind == SIGNAL_HEARTBEAT && signal->heartbeat.deaf)) {
 		rmp->counters.signals_tunnelled.value++;
-		signal_by_link(rmp, peer, signal);
+		session_signal_by_link(rmp, peer, signal);
 	}
 	uint8_t bytes[SIGNAL_BYTES_MAX];
 	struct slice sealed = seal_signal(rmp, &peer->session, signal, bytes);
@@ -138,7 +138,7 @@ static void send_heartbeat(struct rmp *rmp, struct rmp_peer *peer, struct signal
 	if (session->heartbeat_ns)
 		session_signal(rmp, peer, signal);
 	else
-		signal_by_link(rmp, peer, signal);
+		session_signal_by_link(rmp, peer, signal);
 	session->heartbeat_ns = rmp->now_ns;
 }
 
@@ -212,7 +212,9 @@ static void time_round_trip(struct rmp_peer *peer, const struct signal *signal, 
 	if (!signal->echoes)
 		return;
 	uint64_t sample_ns = MIN((uint64_t)MAX(sample_us, 1) * MICROSECOND, TICK_NS);
-	uint64_t *mean_ns = &peer->path.round_trip_ns;
+	uint64_t *mean_ns = &peer->path.round_trip_ns,
+		 *least_ns = &peer->session.least_round_trip_ns;
+	*least_ns = *least_ns ? MIN(sample_ns, *least_ns + *least_ns / 64) : sample_ns;
 	*mean_ns = *mean_ns ? (7 * *mean_ns + sample_ns) / 8 : sample_ns;
 }
 

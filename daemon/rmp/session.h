@@ -17,6 +17,8 @@ uint64_t sessions_poll(struct rmp *rmp);
 void session_send(struct rmp *rmp, struct rmp_peer *peer, enum lane lane,
 		  struct channel_message *message);
 void session_signal(struct rmp *rmp, struct rmp_peer *peer, struct signal *signal);
+/* Also makes TCP notice a lost segment that nothing else follows, which would take it 200 ms. */
+void session_signal_by_link(struct rmp *rmp, struct rmp_peer *peer, struct signal *signal);
 /* `arrived_ns` is 0 for one that came through the link. */
 void session_receive_signal(struct rmp *rmp, struct slice datagram, uint64_t arrived_ns);
 

@@ -67,6 +67,7 @@ struct session {
 	unsigned silent_ticks;
 	size_t inbound_count;
 	uint16_t mtu;
+	uint64_t least_round_trip_ns; /* of late */
 
 	/* The peer's latest timestamp, and when it came. */
 	uint32_t stamp_us;
@@ -94,7 +95,7 @@ struct rmp_peer {
 
 /* How fast the disks take what arrives. */
 struct disk_pace {
-	uint64_t since_ns, written_bytes, limited_ns;
+	uint64_t due_ns, since_ns, since_bytes, seen_bytes, limited_ns;
 	double rate;
 	struct fading_rate arrived, delivered; /* before and after decompression */
 };

@@ -36,15 +36,18 @@ def loss_of(cluster: Cluster) -> float:
             / sum(count["datagrams_received"] for count in counts))
 
 
-def rates_of(*loads: tuple[Node, Sequence[int]]) -> list[float]:
+def rates_of(*loads: tuple[Node, Sequence[int]], size: str = "1M") -> list[float]:
     with ExitStack() as stack:
-        writers = [stack.enter_context(writing(node, hosts, SECONDS)) for node, hosts in loads]
-        return [writer.figures()["mb_per_s"] for writer in writers]
+        writers = [stack.enter_context(writing(node, hosts, SECONDS, size=size))
+                   for node, hosts in loads]
+        rates = [writer.figures()["mb_per_s"] for writer in writers]
+    return rates
 
 
 def all_to_all(nodes: int, least: float, rate: str = "1gbit", buffer: str = "256kb") -> None:
     with Cluster(nodes, lab=True, tmpfs=True, rate=rate, buffer=buffer) as cluster:
-        rates = rates_of(*((node, range(1, nodes + 1)) for node in cluster))
+        rates = rates_of(*((node, range(1, nodes + 1)) for node in cluster),
+                         size="1M" if rate == "1gbit" else "128K")
         loss = loss_of(cluster)
         report(f"{nodes} nodes, each to the others, {rate}, {buffer}",
                f"slowest {min(rates):.2f} MB/s, {loss:.3%} lost",
