@@ -5,13 +5,6 @@
 #include "base/text.h"
 #include "libreplica/handle.h"
 
-bool require(bool condition, const char *otherwise, struct error *error)
-{
-	if (!condition)
-		fail(error, REPLICA_INVALID, "%s", otherwise);
-	return condition;
-}
-
 static bool take_name(const char *what, const char *given, size_t length, char name[NAME_BYTES],
 		      struct error *error)
 {

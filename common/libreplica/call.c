@@ -220,9 +220,9 @@ void calls_run_callbacks(struct replica *replica)
 	}
 }
 
-void replica_cancel(struct replica *replica, replica_call id)
+void replica_cancel(struct replica *replica, replica_call number)
 {
-	struct call *call = call_find(replica, id);
+	struct call *call = call_find(replica, number);
 	if (call)
 		call_refuse(call, &(struct error){REPLICA_CANCELLED, "cancelled"});
 }

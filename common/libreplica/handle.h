@@ -181,7 +181,13 @@ bool loop_wait(struct replica *replica, uint64_t until_ns, replica_call interrup
 bool take_pool(const char *given, char pool[NAME_BYTES], struct error *error);
 bool take_block(const struct replica_block *given, struct client_block *block, struct error *error);
 bool take_write(const struct replica_write *given, struct client_open *open, struct error *error);
-bool require(bool condition, const char *otherwise, struct error *error);
+
+static inline bool require(bool condition, const char *otherwise, struct error *error)
+{
+	if (!condition)
+		fail(error, REPLICA_INVALID, "%s", otherwise);
+	return condition;
+}
 
 /* writer.c */
 

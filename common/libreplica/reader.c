@@ -101,7 +101,8 @@ replica_call reader_start(struct replica *replica, const struct replica_read *re
 	struct error error;
 	if (!call)
 		return 0;
-	if (!take_block(request ? &request->block : NULL, &read.block, &error) ||
+	if (!require(request, "the request is NULL", &error) ||
+	    !take_block(&request->block, &read.block, &error) ||
 	    !require(state.sink || state.buffer || !request->length,
 		     "the buffer or the sink is NULL", &error))
 		return call_refuse(call, &error);
@@ -131,9 +132,9 @@ replica_call replica_stream_async(struct replica *replica, const struct replica_
 	return reader_start(replica, request, state, done, context);
 }
 
-void replica_resume(struct replica *replica, replica_call id)
+void replica_resume(struct replica *replica, replica_call number)
 {
-	struct call *call = call_find(replica, id);
+	struct call *call = call_find(replica, number);
 	if (!call || !call->paused)
 		return;
 	call->paused = false;

@@ -250,7 +250,7 @@ void replica_uncork(struct replica *replica);
  * Its callback still comes, later; its buffer is free at once. What it changed may stay changed.
  * A writer's call takes the writer with it. Does nothing if the call has ended.
  */
-void replica_cancel(struct replica *replica, replica_call call);
+void replica_cancel(struct replica *replica, replica_call number);
 
 /*
  * Writing. The library borrows `data` until the call ends. A writer's calls need not wait for each
@@ -312,7 +312,7 @@ enum replica_code replica_stream(struct replica *replica, const struct replica_r
 				 replica_sink *sink, void *context, struct replica_result *result);
 replica_call replica_stream_async(struct replica *replica, const struct replica_read *request,
 				  replica_sink *sink, replica_done *done, void *context);
-void replica_resume(struct replica *replica, replica_call call);
+void replica_resume(struct replica *replica, replica_call number);
 
 /* Blocks. */
 

@@ -60,29 +60,22 @@ static void gauge(struct evbuffer *out, const char *name, const char *help, doub
 	SAMPLE(out, name, value, {0});
 }
 
-struct buckets {
-	const uint64_t *counts; /* not cumulative; the last has no bound */
-	size_t count;
-	uint64_t (*bound_ns)(size_t bucket);
-	uint64_t sum_ns;
-};
-
 /* `label` may be empty. */
 static void write_histogram(struct evbuffer *out, const char *family_name, struct label label,
-			    struct buckets buckets)
+			    const struct histogram *histogram)
 {
 	char name[128];
 	uint64_t total = 0;
 	snprintf(name, sizeof name, "%s_bucket", family_name);
-	for (size_t i = 0; i < buckets.count; i++) {
+	for (size_t i = 0; i <= HISTOGRAM_BOUNDS; i++) {
 		char bound[32] = "+Inf";
-		if (i + 1 < buckets.count)
-			snprintf(bound, sizeof bound, "%.9g", seconds(buckets.bound_ns(i)));
-		total += buckets.counts[i];
+		if (i < HISTOGRAM_BOUNDS)
+			snprintf(bound, sizeof bound, "%.9g", seconds(histogram_bound_ns(i)));
+		total += histogram->counts[i];
 		SAMPLE(out, name, total, {"le", bound}, label);
 	}
 	snprintf(name, sizeof name, "%s_sum", family_name);
-	SAMPLE(out, name, seconds(buckets.sum_ns), label);
+	SAMPLE(out, name, seconds(histogram->sum_ns), label);
 	snprintf(name, sizeof name, "%s_count", family_name);
 	SAMPLE(out, name, total, label);
 }
@@ -217,9 +210,7 @@ static void write_disks(struct evbuffer *out, const struct core *core)
 	const struct histogram *syncs = store_sync_latency(core->store);
 	family(out, "disk_sync_duration_seconds", "histogram",
 	       "The syncs of all this node's disks");
-	write_histogram(out, "disk_sync_duration_seconds", (struct label){0},
-			(struct buckets){syncs->counts, COUNT_OF(syncs->counts), histogram_bound_ns,
-					 syncs->sum_ns});
+	write_histogram(out, "disk_sync_duration_seconds", (struct label){0}, syncs);
 }
 
 static void write_clients(struct evbuffer *out, const struct core *core)
@@ -233,11 +224,10 @@ static void write_clients(struct evbuffer *out, const struct core *core)
 	family(out, "request_duration_seconds", "histogram",
 	       "From a client's request to its reply");
 	for (size_t i = 0; i < load.latency_count; i++) {
-		const struct latency_histogram *latency = &load.latencies[i];
+		const struct operation_latency *latency = &load.latencies[i];
 		write_histogram(out, "request_duration_seconds",
 				(struct label){"operation", latency->operation},
-				(struct buckets){latency->buckets, LATENCY_BUCKETS,
-						 latency_bound_ns, latency->sum_ns});
+				&latency->histogram);
 	}
 	family(out, "request_failures_total", "counter", "Requests that ended in an error");
 	for (size_t i = 0; i < load.latency_count; i++)

@@ -46,7 +46,7 @@ static void copy_text(char *to, size_t capacity, const char *text)
 struct replica_result client_result_of(const struct error *error)
 {
 	struct replica_result result = {.code = error ? error->code : REPLICA_OK};
-	if (result.code)
+	if (error && error->code)
 		copy_text(result.message, ERROR_TEXT_BYTES, error->text);
 	return result;
 }

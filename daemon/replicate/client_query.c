@@ -1,4 +1,5 @@
 /* A client's calls of one question and one answer. */
+#include <assert.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -47,6 +48,7 @@ bool serve_block_request(struct client *client, const struct client_header *head
 	};
 	struct client_block block;
 	struct error error;
+	assert(header->type >= CLIENT_STAT && header->type <= CLIENT_DROP);
 	if (!codec_decode(client_block_layout, message, &block))
 		return false;
 	struct block_request request = {.key = block.key, .generation = block.generation};

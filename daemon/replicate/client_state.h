@@ -108,7 +108,7 @@ struct clients {
 	struct {
 		CLIENT_COUNTERS(COUNTER_FIELD)
 	} counters;
-	struct latency_histogram latencies[OPERATION_COUNT];
+	struct operation_latency latencies[OPERATION_COUNT];
 	uint8_t staging[STAGING_BYTES];
 };
 

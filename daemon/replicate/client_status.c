@@ -44,8 +44,8 @@ static json_t *describe_clients(const struct core *core)
 static json_t *describe_latency_bounds(void)
 {
 	json_t *bounds = json_array();
-	for (size_t i = 0; i < LATENCY_BUCKETS - 1; i++)
-		json_array_append_new(bounds, json_integer(latency_bound_ns(i)));
+	for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++)
+		json_array_append_new(bounds, json_integer(histogram_bound_ns(i)));
 	return bounds;
 }
 
@@ -53,15 +53,15 @@ static json_t *describe_latencies(const struct core *core)
 {
 	json_t *latencies = json_object();
 	for (size_t i = 0; i < OPERATION_COUNT; i++) {
-		const struct latency_histogram *histogram = &core->clients->latencies[i];
+		const struct operation_latency *latency = &core->clients->latencies[i];
 		json_t *buckets = json_array();
-		for (size_t j = 0; j < LATENCY_BUCKETS; j++)
-			json_array_append_new(buckets, json_integer(histogram->buckets[j]));
-		json_object_set_new(latencies, histogram->operation,
-				    json_pack("{sI sI sI so}", "count",
-					      (json_int_t)histogram->count, "failures",
-					      (json_int_t)histogram->failures, "sum_ns",
-					      (json_int_t)histogram->sum_ns, "buckets", buckets));
+		for (size_t j = 0; j <= HISTOGRAM_BOUNDS; j++)
+			json_array_append_new(buckets, json_integer(latency->histogram.counts[j]));
+		json_object_set_new(latencies, latency->operation,
+				    json_pack("{sI sI sI so}", "count", (json_int_t)latency->count,
+					      "failures", (json_int_t)latency->failures, "sum_ns",
+					      (json_int_t)latency->histogram.sum_ns, "buckets",
+					      buckets));
 	}
 	return latencies;
 }

@@ -148,15 +148,10 @@ void clients_free(struct core *core)
 void client_note_latency(struct client *client, enum operation operation, uint64_t started_ns,
 			 enum replica_code code)
 {
-	struct latency_histogram *histogram = &client->core->clients->latencies[operation];
-	uint64_t duration_ns = client->core->now_ns - started_ns;
-	size_t bucket = 0;
-	while (bucket < LATENCY_BUCKETS - 1 && duration_ns > latency_bound_ns(bucket))
-		bucket++;
-	histogram->buckets[bucket]++;
-	histogram->count++;
-	histogram->sum_ns += duration_ns;
-	histogram->failures += code != REPLICA_OK;
+	struct operation_latency *latency = &client->core->clients->latencies[operation];
+	histogram_add(&latency->histogram, client->core->now_ns - started_ns);
+	latency->count++;
+	latency->failures += code != REPLICA_OK;
 }
 
 struct clients_load clients_load(const struct core *core)

@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include "base/counter.h"
+#include "base/histogram.h"
 #include "core.h"
 
 struct client;
@@ -53,23 +54,15 @@ void client_hung_up(struct client *client);
 
 /* Figures. */
 
-enum { LATENCY_BUCKETS = 20 };
-
-struct latency_histogram {
+struct operation_latency {
 	const char *operation;
-	/* Not cumulative. Bucket i ends at latency_bound_ns(i); the last has no end. */
-	uint64_t buckets[LATENCY_BUCKETS];
-	uint64_t count, sum_ns, failures;
+	struct histogram histogram;
+	uint64_t count, failures;
 };
-
-static inline uint64_t latency_bound_ns(size_t bucket)
-{
-	return (50 * MICROSECOND) << bucket;
-}
 
 struct clients_load {
 	unsigned clients, open_blocks;
-	const struct latency_histogram *latencies;
+	const struct operation_latency *latencies;
 	size_t latency_count;
 };
 

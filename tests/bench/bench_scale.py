@@ -64,8 +64,9 @@ def many_blocks(options: argparse.Namespace) -> None:
         listing = timed("ls", "ls").output
         assert listing.count(b"\n") == options.blocks
         timed("fsck", "fsck")
-        timed("scrub", "scrub", "--wait")
-        timed("drain one of four", "drain", "n2")
+        timed("scrub", "scrub")
+        if not options.no_drain:
+            timed("drain one of four", "drain", "n2")
         timed("rm", "rm", "-", stdin=listing)
 
 
@@ -76,6 +77,7 @@ if __name__ == "__main__":
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seconds", type=int, default=3)
     parser.add_argument("--blocks", type=int, default=1_000_000)
+    parser.add_argument("--no-drain", action="store_true", help="leave out the longest step")
     arguments = parser.parse_args()
     for case in arguments.cases:
         CASES[case](arguments)
