@@ -69,6 +69,11 @@ void member_list_layout(struct codec *codec, void *fields)
 	size_t count = codec_count(codec, &roster->count, MEMBER_LIST_MAX);
 	for (size_t i = 0; i < count; i++)
 		roster_entry_layout(codec, &roster->entries[i]);
+	count = codec_count(codec, &roster->barred_count, MEMBER_LIST_MAX);
+	for (size_t i = 0; i < count; i++) {
+		codec_name(codec, roster->barred[i].name);
+		codec_u64(codec, &roster->barred[i].identity);
+	}
 }
 
 void member_note_layout(struct codec *codec, void *fields)

@@ -55,9 +55,16 @@ struct roster_entry {
 	struct duty_record duty;
 };
 
+/* A node that was removed, and has missed a delete for good. */
+struct barred_node {
+	char name[NAME_BYTES];
+	uint64_t identity;
+};
+
 struct member_list {
-	uint16_t count;
+	uint16_t count, barred_count;
 	struct roster_entry entries[MEMBER_LIST_MAX];
+	struct barred_node barred[MEMBER_LIST_MAX];
 };
 
 /* The note that a node keeps of each member, and of each former one. */

@@ -13,7 +13,7 @@
 enum {
 	/* Bounds the memory of fetches and verifications, however many healers send orders. */
 	RUNNING_MAX = 16,
-	/* Each takes its first bytes in one burst, which clients would queue behind. */
+	/* Their bytes may all arrive at once, and clients would queue behind them. */
 	RUNNING_THROTTLED_MAX = 2,
 	CHORES_MAX = 4096,
 };

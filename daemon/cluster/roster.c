@@ -22,13 +22,19 @@ static void save(struct peer *peer)
 	save_note(peer->core, peer->member.name, &peer->note, NULL, NULL);
 }
 
+static struct member_note load_note(const struct core *core, const char *member)
+{
+	char name[STORE_NOTE_NAME_MAX + 1];
+	snprintf(name, sizeof name, MEMBER_NOTES "%s", member);
+	struct member_note note;
+	return cluster_read_note(core, name, member_note_layout, &note) ? note
+									: (struct member_note){0};
+}
+
 void roster_load(struct peer *peer)
 {
 	struct core *core = peer->core;
-	char name[STORE_NOTE_NAME_MAX + 1];
-	snprintf(name, sizeof name, MEMBER_NOTES "%s", peer->member.name);
-	if (!cluster_read_note(core, name, member_note_layout, &peer->note))
-		peer->note = (struct member_note){0};
+	peer->note = load_note(core, peer->member.name);
 	uint64_t *identity = &peer->gossip.identity;
 	if (!peer_is_self(peer) ||
 	    cluster_read_note(core, IDENTITY_NOTE, identity_note_layout, identity))
@@ -74,6 +80,38 @@ void roster_bar_former_members(struct core *core)
 			return;
 		former.note.barred = true;
 		save_note(core, former.name, &former.note, NULL, NULL);
+	}
+}
+
+static void list_barred(void *context, const char *note_name, struct slice value)
+{
+	struct member_list *roster = context;
+	const char *name = note_name + strlen(MEMBER_NOTES);
+	struct member_note note;
+	if (roster->barred_count == MEMBER_LIST_MAX || !name_is_valid(name) ||
+	    !codec_decode(member_note_layout, (struct message){.head = value}, &note) ||
+	    !note.barred)
+		return;
+	struct barred_node *barred = &roster->barred[roster->barred_count++];
+	snprintf(barred->name, sizeof barred->name, "%s", name);
+	barred->identity = note.identity;
+}
+
+/* A node that is new, or has new disks, would otherwise take deleted blocks from a barred one. */
+static void learn_barred(struct core *core, const struct member_list *roster)
+{
+	for (size_t i = 0; i < roster->barred_count; i++) {
+		const struct barred_node *barred = &roster->barred[i];
+		struct peer *peer = peer_find(core, node_id_of(barred->name));
+		struct member_note note = load_note(core, barred->name);
+		bool met_since = note.identity && (peer || note.identity != barred->identity);
+		if (note.barred || met_since || (peer && peer_is_self(peer)))
+			continue;
+		note.identity = barred->identity;
+		note.barred = true;
+		save_note(core, barred->name, &note, NULL, NULL);
+		if (peer)
+			peer->note = note;
 	}
 }
 
@@ -204,6 +242,7 @@ static void roster_answered(void *context, node_id node UNUSED, struct message b
 	struct member_list *roster = NEW(struct member_list);
 	if (cluster_decode(peer->core, member_list_layout, body, roster)) {
 		note_difference(peer, roster);
+		learn_barred(peer->core, roster);
 		merge_duties(peer->core, roster);
 	}
 	free(roster);
@@ -215,8 +254,9 @@ void roster_compare(struct peer *peer)
 	uint32_t digest = peer->gossip.roster_digest;
 	if (!peer->member.alive || peer->roster_call || digest == peer->roster_digest_read)
 		return;
+	bool read_before = peer->roster_digest_read;
 	peer->roster_digest_read = digest;
-	if (digest == core->cluster->self->gossip.roster_digest)
+	if (read_before && digest == core->cluster->self->gossip.roster_digest)
 		peer->difference[0] = '\0';
 	else
 		peer->roster_call = rpc_call(core, peer->member.id, REQUEST(CLUSTER_ROSTER), NULL,
@@ -230,6 +270,7 @@ static void serve_roster(struct core *core, const struct rpc_caller *caller,
 	struct member_list *roster = NEW(struct member_list);
 	FOR_EACH_PEER (peer, core)
 		roster->entries[roster->count++] = entry_of(peer);
+	store_notes(core->store, MEMBER_NOTES, list_barred, roster);
 	rpc_reply(core, caller, member_list_layout, roster);
 	free(roster);
 }

@@ -11,6 +11,8 @@
 #include "store/store.h"
 
 #define WINDOW_BYTES (2 * MIB)
+/* A throttled pull comes in pieces that fit a switch's queue beside the clients' traffic. */
+#define THROTTLED_WINDOW_BYTES (32 * KIB)
 #define BUSY_DISK_PAUSE_NS (5 * MILLISECOND)
 #define WRITER_PAUSE_NS (100 * MILLISECOND)
 #define WRITER_PATIENCE_NS (5 * SECOND)
@@ -30,7 +32,7 @@ struct pull {
 	struct block_info made; /* the copy that this node will have */
 	struct read *read;
 	struct store_writer *writer;
-	uint64_t ungranted_bytes, resume_ns;
+	uint64_t window_bytes, granted_bytes, resume_ns;
 	bool confirming; /* the store holds a pointer to the pull */
 	bool ended;
 	struct error error;
@@ -90,9 +92,9 @@ static void grant_more(struct timer *timer)
 		timer_start(core, timer, pull->resume_ns - core->now_ns, grant_more);
 	} else if (store_load(core->store).buffered_bytes > core->settings->buffer_bytes / 2) {
 		timer_start(core, timer, BUSY_DISK_PAUSE_NS, grant_more);
-	} else {
-		read_grant(pull->read, pull->ungranted_bytes);
-		pull->ungranted_bytes = 0;
+	} else if (pull->granted_bytes < pull->window_bytes) {
+		read_grant(pull->read, pull->window_bytes - pull->granted_bytes);
+		pull->granted_bytes = pull->window_bytes;
 	}
 }
 
@@ -101,10 +103,11 @@ static void store_bytes(void *context, const struct span *span)
 	struct pull *pull = context;
 	store_write_append(pull->writer, span);
 	COUNT(pull->core, pulled_bytes, span->data.length);
-	pull->ungranted_bytes += span->data.length;
-	if (pull->throttle_ns)
-		pull->resume_ns =
-			pull->core->now_ns + pull->throttle_ns(pull->context, span->data.length);
+	pull->granted_bytes -= span->data.length;
+	uint64_t pause_ns =
+		pull->throttle_ns ? pull->throttle_ns(pull->context, span->data.length) : 0;
+	pull->resume_ns = pull->core->now_ns + pause_ns;
+	pull->window_bytes = pause_ns ? THROTTLED_WINDOW_BYTES : WINDOW_BYTES;
 	timer_ensure(pull->core, &pull->timer, 0, grant_more);
 }
 
@@ -155,7 +158,7 @@ static bool start_copy(struct pull *pull, struct error *error)
 				       .unsealed = true,
 				       .copy = source->best};
 	pull->read = read_open(core, &request, &events, pull);
-	pull->ungranted_bytes = WINDOW_BYTES;
+	pull->window_bytes = pull->throttle_ns ? THROTTLED_WINDOW_BYTES : WINDOW_BYTES;
 	timer_start(core, &pull->timer, 0, grant_more);
 	return true;
 }

@@ -182,13 +182,16 @@ START_TEST(a_removed_node_that_missed_a_delete_is_refused_until_it_is_formatted)
 	world_run(&stock->fleet->world, COLLECTION_NS);
 	ck_assert_uint_eq(fleet_counter(stock->fleet, "tombstones_collected"), 3);
 
+	machine_start(fleet_add(stock->fleet));
+	fleet_reload(stock->fleet);
+	fleet_settle(stock->fleet, 10 * SECOND);
 	set_listed(removed, true);
 	machine_start(removed);
 	world_run(&stock->fleet->world, COLLECTION_NS);
 	ck_assert(!fleet_is_healthy(stock->fleet));
 	ck_assert_uint_eq(holders_of(stock->fleet, &doomed).count, 1);
-	for (size_t i = 1; i <= 3; i++)
-		ck_assert_int_ne(try_read(node(stock, i), &doomed, false), REPLICA_OK);
+	FOR_EACH_MACHINE (machine, stock->fleet)
+		ck_assert(machine == removed || try_read(machine, &doomed, false) != REPLICA_OK);
 
 	machine_kill(removed);
 	disk_model_replace(&removed->disks, 0);

@@ -283,6 +283,21 @@ START_TEST(copies_that_are_all_damaged_mend_each_other)
 	stock_free(stock);
 }
 
+START_TEST(the_daily_audit_finds_a_copy_that_went_missing_unannounced)
+{
+	struct stock *stock = start(3, 1000);
+	stock_add(stock, NULL, NULL, 3);
+	world_run(&stock->fleet->world, 4 * SECOND);
+	store_drop(machine_enter(node(stock, 2))->store, &stock->keys[1], 1, NULL, NULL);
+	world_run(&stock->fleet->world, 4 * SECOND);
+	ck_assert(!stock_is_whole(stock, 3));
+	FOR_EACH_MACHINE (machine, stock->fleet)
+		machine_pause(machine, 86400 * SECOND);
+	world_run(&stock->fleet->world, 86400 * SECOND);
+	stock_wait_whole(stock, 3, 10 * SECOND);
+	stock_free(stock);
+}
+
 START_TEST(caller_owned_blocks_are_never_moved)
 {
 	struct stock *stock = start(4, 0);
@@ -310,5 +325,6 @@ void add_tests(TCase *tests)
 			20);
 	tcase_add_test(tests, a_copy_is_not_shed_on_the_word_of_a_rotten_one);
 	tcase_add_loop_test(tests, copies_that_are_all_damaged_mend_each_other, 0, 2);
+	tcase_add_test(tests, the_daily_audit_finds_a_copy_that_went_missing_unannounced);
 	tcase_add_test(tests, caller_owned_blocks_are_never_moved);
 }
