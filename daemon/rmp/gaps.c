@@ -5,7 +5,7 @@
 #define LEAST_ALLOWANCE_NS (500 * MICROSECOND)
 #define ALLOWANCE_MAX_NS (4 * MILLISECOND)
 #define STUCK_NS (40 * MILLISECOND)
-#define SWITCHING_NS (100 * MILLISECOND)
+#define SWITCHING_NS (4 * MILLISECOND)
 
 static void await_stragglers(const struct rmp *rmp, struct inbound *inbound)
 {

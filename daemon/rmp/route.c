@@ -4,6 +4,7 @@
 
 #define FIRST_PROBE_GAP_NS MILLISECOND
 #define PROBE_GAP_MAX_NS SECOND
+#define DEBT_MAX_NS (100 * MILLISECOND)
 #define TRIAL_NS (50 * MILLISECOND)
 
 enum { LEAST_MTU = 576, ETHERNET_MTU = 1500, JUMBO_MTU = 9000, TRIAL_FRAMES = 8 };
@@ -108,7 +109,9 @@ void route_new_frame(struct rmp_stream *stream, uint64_t number)
 static void count_repair(struct rmp_stream *stream, struct stream_receiver *receiver,
 			 size_t datagrams, size_t bytes)
 {
-	stream->allowance_bytes -= (double)bytes;
+	/* A stream that is silent hears of no new share, so its debt is limited. */
+	stream->allowance_bytes =
+		fmax(stream->allowance_bytes - (double)bytes, -stream->pace * DEBT_MAX_NS / SECOND);
 	fading_rate_add(&stream->rmp->uplink.own_tcp, bytes, stream->rmp->now_ns);
 	receiver->peer->repair_bytes += bytes;
 	stream->rmp->counters.repair_bytes.value += bytes;
