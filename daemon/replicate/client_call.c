@@ -43,18 +43,26 @@ static void copy_text(char *to, size_t capacity, const char *text)
 	*(char *)mempcpy(to, text, strnlen(text, capacity - 1)) = '\0';
 }
 
+static void set_error(struct replica_result *result, const struct error *error)
+{
+	result->code = error->code;
+	if (error->code)
+		copy_text(result->message, ERROR_TEXT_BYTES, error->text);
+}
+
 struct replica_result client_result_of(const struct error *error)
 {
-	struct replica_result result = {.code = error ? error->code : REPLICA_OK};
-	if (error && error->code)
-		copy_text(result.message, ERROR_TEXT_BYTES, error->text);
+	struct replica_result result = {0};
+	if (error)
+		set_error(&result, error);
 	return result;
 }
 
 void client_reply_outcome(struct client *client, enum client_reply type, uint64_t call,
 			  const struct outcome *outcome)
 {
-	struct replica_result result = client_result_of(&outcome->error);
+	struct replica_result result = {0};
+	set_error(&result, &outcome->error);
 	memcpy(result.id.bytes, outcome->key.id, sizeof result.id.bytes);
 	result.generation = outcome->generation;
 	result.length = outcome->length;

@@ -1,5 +1,4 @@
 /* A client's calls of one question and one answer. */
-#include <assert.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -34,30 +33,40 @@ static void block_answered(void *context, const struct outcome *outcome)
 	client_call_end(&query->call, outcome);
 }
 
-bool serve_block_request(struct client *client, const struct client_header *header,
-			 struct message message)
+static bool serve_block(struct client *client, const struct client_header *header,
+			struct message message, enum operation operation, typeof(block_stat) *start)
 {
-	static const struct {
-		enum operation operation;
-		typeof(block_stat) *start;
-	} kinds[] = {
-		[CLIENT_STAT] = {OPERATION_STAT, block_stat},
-		[CLIENT_DELETE] = {OPERATION_DELETE, block_delete},
-		[CLIENT_COPY] = {OPERATION_COPY, block_copy},
-		[CLIENT_DROP] = {OPERATION_DROP, block_drop},
-	};
 	struct client_block block;
 	struct error error;
-	assert(header->type >= CLIENT_STAT && header->type <= CLIENT_DROP);
 	if (!codec_decode(client_block_layout, message, &block))
 		return false;
 	struct block_request request = {.key = block.key, .generation = block.generation};
 	if (!client_resolve(client, &block, &request.nodes, false, &error))
 		return client_answer(client, header->call, &error);
 	struct client_query *query = client_call_new(client, header, sizeof *query, release);
-	query->operation = kinds[header->type].operation;
-	query->job = kinds[header->type].start(client->core, &request, block_answered, query);
+	query->operation = operation;
+	query->job = start(client->core, &request, block_answered, query);
 	return true;
+}
+
+bool serve_stat(struct client *client, const struct client_header *header, struct message message)
+{
+	return serve_block(client, header, message, OPERATION_STAT, block_stat);
+}
+
+bool serve_delete(struct client *client, const struct client_header *header, struct message message)
+{
+	return serve_block(client, header, message, OPERATION_DELETE, block_delete);
+}
+
+bool serve_copy(struct client *client, const struct client_header *header, struct message message)
+{
+	return serve_block(client, header, message, OPERATION_COPY, block_copy);
+}
+
+bool serve_drop(struct client *client, const struct client_header *header, struct message message)
+{
+	return serve_block(client, header, message, OPERATION_DROP, block_drop);
 }
 
 static void send_page(struct client_call *call, const struct list_page *page)

@@ -170,7 +170,7 @@ void client_readers_feed(struct client *client);
 
 /* client_query.c */
 
-request_handler serve_block_request, serve_list, serve_usage;
+request_handler serve_stat, serve_delete, serve_copy, serve_drop, serve_list, serve_usage;
 
 /* client_events.c */
 
