@@ -12,6 +12,7 @@
 
 struct caller {
 	int32_t call_id; /* of the one call that is being served */
+	uint64_t block_id;
 };
 
 static void send_reply(struct session *session, Pb__ReplyHeader *header,
@@ -62,6 +63,22 @@ static void on_copy_found(struct session *session, const struct replica_result *
 		answer(session, &reply.base);
 }
 
+/* A copy whose writer has gone may lack flushed bytes that others have, as after a restart. */
+static void on_local_copy_found(struct session *session, const struct replica_result *result)
+{
+	struct gateway *gateway = session->gateway;
+	struct caller *caller = session->state;
+	if (result->code || result->state != REPLICA_STATE_UNSEALED) {
+		on_copy_found(session, result);
+		return;
+	}
+	struct replica_block anywhere =
+		gateway_block(gateway, caller->block_id, result->generation, NULL);
+	session_await(session,
+		      replica_stat_async(gateway->replica, &anywhere, session_resume, session),
+		      on_copy_found);
+}
+
 static void tell_length(struct session *session, const void *request)
 {
 	struct gateway *gateway = session->gateway;
@@ -72,10 +89,12 @@ static void tell_length(struct session *session, const void *request)
 		      error.text);
 		return;
 	}
+	struct caller *caller = session->state;
+	caller->block_id = query->block->id;
 	struct replica_block local = gateway_local_block(gateway, query->block);
 	session_await(session,
 		      replica_stat_async(gateway->replica, &local, session_resume, session),
-		      on_copy_found);
+		      on_local_copy_found);
 }
 
 static void tell_about(struct session *session, const void *request UNUSED)

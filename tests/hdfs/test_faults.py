@@ -58,6 +58,19 @@ def test_a_close_outlives_a_node_of_its_pipeline(hdfs: Deployment) -> None:
     hdfs.expect_copies("/file", data, avoiding=[victim])
 
 
+def test_an_open_file_stays_readable_across_a_nodes_restart(hdfs: Deployment) -> None:
+    hdfs.client("create", "/file", 3, BLOCK)
+    data = hdfs.write("/file", content(5000))
+    hdfs.client("hsync", "/file")
+    data += hdfs.write("/file", content(100))
+    hdfs.client("hflush", "/file")
+    hdfs.kill(1)  # the reader asks this node first
+    hdfs.revive()
+    assert hdfs.cat("/file") == data
+    hdfs.client("close", "/file")
+    hdfs.expect_copies("/file", data)
+
+
 def test_a_killed_writers_flushed_bytes_are_recovered(hdfs: Deployment) -> None:
     writer = hdfs.hadoop.client(2)
     flushed, unflushed = content(BLOCK + 12345), content(200000)

@@ -69,7 +69,7 @@ void stub_answer(struct replica *replica, enum replica_code code, const enum rep
 	DL_DELETE(replica->calls, call);
 	struct replica_result result = {.code = call->cancelled ? REPLICA_CANCELLED : code,
 					.message = "the stub says no",
-					.state = REPLICA_STATE_SEALED};
+					.state = replica->state};
 	if (!result.code)
 		carry_out(replica, call, &result);
 	char *rest = call->nodes;
@@ -90,6 +90,7 @@ struct replica *replica_open(const char *socket_path UNUSED)
 {
 	struct replica *replica = NEW(struct replica);
 	replica->block = evbuffer_new();
+	replica->state = REPLICA_STATE_SEALED;
 	replica->fd = eventfd(0, 0);
 	return replica;
 }

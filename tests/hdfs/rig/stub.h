@@ -27,6 +27,7 @@ struct replica {
 	struct stub_call *calls; /* oldest first */
 	struct evbuffer *block;
 	struct attributes attributes;
+	enum replica_state state;
 	struct replica_entry *listed; /* what a listing gives; may be NULL */
 	replica_listener *listener;
 	void *listener_context;
