@@ -10,7 +10,10 @@ struct rmp_path rmp_path(const struct rmp *rmp, node_id id)
 		/* Links are symmetric, and either direction may be the one that was measured. */
 		uint64_t link = (uint64_t)(PAYLOAD_PART * fmax(rmp->uplink.capacity.known,
 							       rmp->downlink.capacity.known));
-		return (struct rmp_path){true, rmp->now_ns, 0, link, link};
+		/* Its share is what its disks take, while they are the limit. */
+		uint64_t intake = intake_capacity(rmp);
+		bool disk_bound = intake && intake == (uint64_t)rmp->disk.rate;
+		return (struct rmp_path){true, rmp->now_ns, 0, link, disk_bound ? intake : link};
 	}
 	const struct rmp_peer *peer = session_find(rmp, id);
 	return peer ? peer->path : (struct rmp_path){0};

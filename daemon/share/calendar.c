@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "rmp/rmp.h"
 #include "share/errand.h"
 #include "share/reservations.h"
 
@@ -174,7 +175,11 @@ static uint64_t bookable_bytes_per_s(struct core *core)
 	if (core->settings->peer_count == 1)
 		return QUANTITY_MAX;
 	gauge_remember(core);
-	return (uint64_t)((double)gauge_bytes_per_s(core) * BOOKABLE_FRACTION);
+	uint64_t bytes_per_s = gauge_bytes_per_s(core);
+	struct rmp_path own = rmp_path(core->rmp, core->settings->self);
+	if (own.share_bytes_per_s != own.capacity_bytes_per_s)
+		bytes_per_s = MIN(bytes_per_s, own.share_bytes_per_s); /* its disks are the limit */
+	return (uint64_t)((double)bytes_per_s * BOOKABLE_FRACTION);
 }
 
 static void copy_entries(struct core *core, struct calendar *calendar, bool held)

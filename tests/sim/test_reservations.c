@@ -144,6 +144,21 @@ START_TEST(bookings_take_the_earliest_slot_that_ends_by_the_deadline)
 	fleet_free(fleet);
 }
 
+START_TEST(disks_that_were_the_limit_promise_no_more_than_their_rate)
+{
+	struct drive_profile slow = DRIVE_SSD(GIB);
+	slow.bytes_per_s = RATE;
+	fleet = fleet_new(1, (struct fleet_options){.drive = slow, .buffer_bytes = 2 * MIB});
+	struct write_request request = managed_write();
+	request.nodes = (struct node_set){2, {machine(1)->id, machine(2)->id}};
+	CHECK(put(0, request, 8 * MIB) == REPLICA_OK);
+	struct proposal proposal = an_hour_within(1);
+	CHECK(propose(0, proposal).error.code == REPLICA_DEADLINE);
+	proposal.bytes_per_s = RATE / 2;
+	must(0, proposal);
+	fleet_free(fleet);
+}
+
 START_TEST(a_change_that_does_not_fit_leaves_the_booking_as_it_was)
 {
 	begin_measured(1, 3);
@@ -354,6 +369,7 @@ START_TEST(a_reservation_keeps_its_rate_against_three_saturating_writers)
 void add_tests(TCase *tests)
 {
 	tcase_add_test(tests, bookings_take_the_earliest_slot_that_ends_by_the_deadline);
+	tcase_add_test(tests, disks_that_were_the_limit_promise_no_more_than_their_rate);
 	tcase_add_test(tests, a_change_that_does_not_fit_leaves_the_booking_as_it_was);
 	tcase_add_test(tests, a_booking_is_spent_survives_a_power_cut_and_ends);
 	tcase_add_test(tests, a_booking_holds_its_pools_quota);
