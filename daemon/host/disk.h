@@ -10,7 +10,7 @@
 enum disk_operation {
 	DISK_READ,         /* short at the end of the file */
 	DISK_WRITE,        /* may be short */
-	DISK_WRITE_SYNCED, /* makes durable the bytes that it wrote, and no others */
+	DISK_WRITE_SYNCED, /* durable, and nothing else is; if short, once its rest has followed */
 	DISK_SYNC,         /* makes durable the writes that completed before it was submitted */
 	DISK_DISCARD,      /* gives the range back to the file system */
 };

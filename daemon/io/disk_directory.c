@@ -213,20 +213,23 @@ static bool open_log(struct directory *directory, struct error *error)
 	return true;
 }
 
-/* As far as there is room: a full disk must start all the same. */
-static void keep_reserve(const struct directory *directory)
+/* Whenever there is room for it: a full disk must start all the same. */
+static void keep_reserve(struct directory *directory, uint64_t available_bytes)
 {
+	if (directory->has_reserve || available_bytes < 4 * RESERVE_BYTES)
+		return;
+	directory->has_reserve = true;
 	int fd = openat(directory->fd, reserve_name, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC,
 			0600);
 	if (fd < 0)
 		return;
-	if (directory_space(directory).available_bytes >= 2 * RESERVE_BYTES)
-		fallocate(fd, 0, 0, RESERVE_BYTES);
+	fallocate(fd, 0, 0, RESERVE_BYTES);
 	close(fd);
 }
 
 bool directory_spend_reserve(struct directory *directory)
 {
+	directory->has_reserve = false;
 	return unlinkat(directory->fd, reserve_name, 0) == 0;
 }
 
@@ -254,10 +257,8 @@ bool directory_open(struct directory *directory, const struct settings *settings
 	size_t path_bytes = strlen(disk->path) + 1;
 	*directory = (struct directory){memcpy(must_alloc(path_bytes), disk->path, path_bytes),
 					.log_fd = -1, .size_bytes = disk->size_bytes};
-	if (open_files(directory, settings, error)) {
-		keep_reserve(directory);
+	if (open_files(directory, settings, error))
 		return true;
-	}
 	directory_close(directory);
 	if (error->code != REPLICA_DISK_FAILED) {
 		free(directory->path);
@@ -269,7 +270,7 @@ bool directory_open(struct directory *directory, const struct settings *settings
 	return true;
 }
 
-struct disk_space directory_space(const struct directory *directory)
+struct disk_space directory_space(struct directory *directory)
 {
 	struct statfs system;
 	struct stat status;
@@ -277,6 +278,7 @@ struct disk_space directory_space(const struct directory *directory)
 		return (struct disk_space){.error = errno};
 	uint64_t allocated = (uint64_t)status.st_blocks * DEV_BSIZE;
 	uint64_t available = (uint64_t)system.f_bavail * system.f_bsize;
+	keep_reserve(directory, available);
 	return (struct disk_space){
 		MIN((uint64_t)system.f_blocks * system.f_bsize, directory->file_max_bytes),
 		MIN(available, directory->file_max_bytes - allocated), allocated, 0};

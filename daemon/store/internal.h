@@ -111,6 +111,7 @@ struct volume {
 
 	LIST_HEAD(, transfer) transfers;
 	uint64_t progress_ns, retry_ns;
+	uint64_t hung_ns, watched_ns;
 	bool released, lost_records;
 	int measure_error;
 

@@ -3,6 +3,8 @@
 
 #include "store/internal.h"
 
+enum { HANG_MAX_S = 60 };
+
 #define FULL_RETRY_NS (200 * MILLISECOND)
 
 static void submit(struct transfer *transfer)
@@ -121,8 +123,28 @@ void transfer_start(struct transfer *transfer, struct volume *volume, enum disk_
 	submit(transfer);
 }
 
+/*
+ * A disk that hangs would hold up the others through the buffer that they share. Time in which the
+ * daemon itself stood still does not count.
+ */
+static uint64_t watch_for_hang(struct volume *volume)
+{
+	struct store *store = volume->store;
+	bool waits = volume->progress_ns != NEVER;
+	volume->hung_ns =
+		waits ? volume->hung_ns + MIN(store->now_ns - volume->watched_ns, SECOND) : 0;
+	volume->watched_ns = store->now_ns;
+	if (volume->state != VOLUME_WORKING || store->roster.working < 2 ||
+	    LIST_EMPTY(&volume->transfers))
+		return NEVER;
+	if (volume->hung_ns >= HANG_MAX_S * SECOND)
+		volume_fail(volume, "it has answered nothing for %d s", HANG_MAX_S);
+	return store->now_ns + SECOND;
+}
+
 uint64_t transfers_poll(struct volume *volume)
 {
+	uint64_t watch_ns = watch_for_hang(volume);
 	struct store *store = volume->store;
 	volume->progress_ns = MIN(volume->progress_ns, store->now_ns);
 	if (store->now_ns >= volume->retry_ns) {
@@ -138,7 +160,7 @@ uint64_t transfers_poll(struct volume *volume)
 		volume->released = true;
 		store->disks->release(store->disks, volume->number);
 	}
-	return volume->retry_ns;
+	return MIN(volume->retry_ns, watch_ns);
 }
 
 void transfers_abandon(struct volume *volume)

@@ -254,6 +254,21 @@ START_TEST(a_disk_that_was_away_while_a_tombstone_was_forgotten_stays_out)
 }
 END_TEST
 
+START_TEST(a_disk_that_hangs_is_taken_out_unless_it_is_the_last)
+{
+	fill(1, 2);
+	struct rig_answer answer = {0};
+	for (size_t i = 0; i < 2; i++)
+		rig.model.drives[i]->stalled_until_ns = rig.world.now_ns + 300 * SECOND;
+	store_set_note(rig.store, "both", slice_view("disks", 5), rig_on_done, &answer);
+	store_rig_run(&rig, 50 * SECOND);
+	ck_assert_uint_eq(rig.disk_failures, 0);
+	store_rig_run(&rig, 20 * SECOND);
+	ck_assert_uint_eq(rig.disk_failures, 1);
+	ck_assert(!rig_put(&rig, rig_key(1), 1, LENGTH) && rig.disk_failures == 1);
+}
+END_TEST
+
 START_TEST(a_scrub_comes_on_schedule_and_resumes_after_a_restart)
 {
 	store_rig_init(&rig, 1, 1, DRIVE_SSD(16 * MIB));
@@ -291,5 +306,6 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, a_file_system_that_others_fill_is_not_a_failed_disk);
 	tcase_add_test(tests, the_other_disks_go_on_and_a_returning_one_obeys_their_tombstones);
 	tcase_add_test(tests, a_disk_that_was_away_while_a_tombstone_was_forgotten_stays_out);
+	tcase_add_test(tests, a_disk_that_hangs_is_taken_out_unless_it_is_the_last);
 	tcase_add_test(tests, a_scrub_comes_on_schedule_and_resumes_after_a_restart);
 }
