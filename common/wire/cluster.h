@@ -129,7 +129,7 @@ struct order {
 	struct block_key key;
 	struct node_set replicas;
 	struct node_set sources; /* for a fetch */
-	uint64_t length;         /* for a verification: the copy must be at least this good */
+	uint64_t length;         /* of the best copy; a copy that is verified must be as good */
 	bool sealed;
 };
 

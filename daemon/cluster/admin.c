@@ -81,16 +81,33 @@ static json_t *entry_json(const struct census_entry *entry)
 			 "remaining", entry->remaining);
 }
 
+/* Such a block is only counted: whatever the question, there is nothing to say of it. */
+static bool is_unremarkable(const struct census_entry *entry)
+{
+	return entry->sealed && !entry->damaged && entry->intact == entry->wanted &&
+	       entry->remaining >= MAX(entry->wanted - 1, 1);
+}
+
 static json_t *read_census(struct core *core, struct message body)
 {
 	struct census_page page;
 	if (!cluster_decode(core, census_page_layout, body, &page))
 		return NULL;
 	json_t *blocks = json_array();
-	for (size_t i = 0; i < page.count; i++)
-		json_array_append_new(blocks, entry_json(&page.entries[i]));
-	return json_pack("{so so?}", "blocks", blocks, "next",
-			 page.more ? key_json(&page.next) : NULL);
+	json_int_t managed = 0, whole = 0, whole_bytes = 0;
+	for (const struct census_entry *entry = page.entries; entry < page.entries + page.count;
+	     entry++) {
+		managed += block_is_managed(&entry->key);
+		if (!is_unremarkable(entry)) {
+			json_array_append_new(blocks, entry_json(entry));
+		} else if (entry->first) {
+			whole++;
+			whole_bytes += (json_int_t)entry->length;
+		}
+	}
+	return json_pack("{sI sI sI sI so so?}", "managed", managed, "caller_owned",
+			 page.count - managed, "whole", whole, "whole_bytes", whole_bytes, "blocks",
+			 blocks, "next", page.more ? key_json(&page.next) : NULL);
 }
 
 static bool parse_key(json_t *object, struct block_key *key)

@@ -1,6 +1,7 @@
 #include "cluster/chores.h"
 
 #include <bsd/sys/queue.h>
+#include <uthash.h>
 
 #include "base/memory.h"
 #include "cluster/catch_up.h"
@@ -10,9 +11,12 @@
 #include "replicate/replicate.h"
 #include "store/store.h"
 
+/* Bounds the memory of fetches and verifications, however many healers send orders. */
+#define RUNNING_BYTES (32 * MIB)
+#define CHORE_BYTES_MAX (2 * MIB)
+
 enum {
-	/* Bounds the memory of fetches and verifications, however many healers send orders. */
-	RUNNING_MAX = 16,
+	RUNNING_MAX = 128,
 	/* Their bytes may all arrive at once, and clients would queue behind them. */
 	RUNNING_THROTTLED_MAX = 2,
 	CHORES_MAX = 4096,
@@ -24,14 +28,15 @@ struct witness {
 };
 
 struct chore {
-	TAILQ_ENTRY(chore) link;
+	TAILQ_ENTRY(chore) link, waiting_link;
+	UT_hash_handle hh;
 	struct core *core;
 	enum cluster_request kind;
 	struct rpc_caller caller;
 	struct order order;
 	struct node_set former_replicas;
 	void (*start)(struct chore *chore); /* set while it waits for its turn */
-	bool takes_a_turn;
+	bool takes_a_turn, changes_copy;
 	struct timer timer;
 
 	struct job *pull;
@@ -42,8 +47,10 @@ struct chore {
 };
 
 struct chores {
-	TAILQ_HEAD(, chore) all;
+	struct chore *changing; /* by key: two chores never change one copy at once */
+	TAILQ_HEAD(, chore) all, waiting;
 	size_t count, running;
+	uint64_t running_bytes;
 };
 
 static void take_turn(struct timer *timer)
@@ -59,13 +66,12 @@ static void give_turns(struct core *core)
 	struct chores *chores = core->cluster->chores;
 	size_t limit = throttle_is_on(core) ? RUNNING_THROTTLED_MAX : RUNNING_MAX;
 	struct chore *chore;
-	TAILQ_FOREACH (chore, &chores->all, link) {
-		if (chores->running >= limit)
-			return;
-		if (!chore->start || chore->takes_a_turn)
-			continue;
+	while (chores->running < limit && chores->running_bytes < RUNNING_BYTES &&
+	       (chore = TAILQ_FIRST(&chores->waiting))) {
+		TAILQ_REMOVE(&chores->waiting, chore, waiting_link);
 		chore->takes_a_turn = true;
 		chores->running++;
+		chores->running_bytes += MIN(chore->order.length, CHORE_BYTES_MAX);
 		timer_start(core, &chore->timer, throttle_debt_ns(core), take_turn);
 	}
 }
@@ -81,7 +87,12 @@ static void chore_free(struct chore *chore)
 	timer_stop(chore->core, &chore->timer);
 	TAILQ_REMOVE(&chores->all, chore, link);
 	chores->count--;
-	chores->running -= chore->takes_a_turn;
+	if (chore->changes_copy)
+		HASH_DEL(chores->changing, chore);
+	if (chore->takes_a_turn) {
+		chores->running--;
+		chores->running_bytes -= MIN(chore->order.length, CHORE_BYTES_MAX);
+	}
 	free(chore);
 }
 
@@ -278,15 +289,14 @@ static void relabel(struct chore *chore)
 
 /* Orders */
 
-/* Two chores never change one copy at once. */
-static bool clashes(const struct chores *chores, const struct chore *new)
+static bool claim_copy(struct chores *chores, struct chore *chore)
 {
-	const struct chore *chore;
-	TAILQ_FOREACH (chore, &chores->all, link)
-		if (chore != new && chore->kind != CLUSTER_VERIFY &&
-		    block_key_compare(&chore->order.key, &new->order.key) == 0)
-			return true;
-	return false;
+	struct chore *rival = NULL;
+	HASH_FIND(hh, chores->changing, &chore->order.key, sizeof chore->order.key, rival);
+	if (!rival)
+		HASH_ADD(hh, chores->changing, order.key, sizeof chore->order.key, chore);
+	chore->changes_copy = !rival;
+	return !rival;
 }
 
 static void take_order(struct core *core, const struct rpc_caller *caller, struct message body,
@@ -310,10 +320,11 @@ static void take_order(struct core *core, const struct rpc_caller *caller, struc
 		refuse(chore, REPLICA_UNREACHABLE, "it is still joining the cluster");
 	} else if (!block_is_managed(&order.key) && !own_mending) {
 		refuse(chore, REPLICA_INVALID, "only its owner moves a caller-owned block");
-	} else if (kind != CLUSTER_VERIFY && clashes(chores, chore)) {
+	} else if (kind != CLUSTER_VERIFY && !claim_copy(chores, chore)) {
 		refuse(chore, REPLICA_CONFLICT, "it is already working on the block");
 	} else if (kind == CLUSTER_FETCH || kind == CLUSTER_VERIFY) {
 		chore->start = kind == CLUSTER_FETCH ? fetch : verify;
+		TAILQ_INSERT_TAIL(&chores->waiting, chore, waiting_link);
 		give_turns(core);
 	} else {
 		relabel(chore);
@@ -335,6 +346,7 @@ void chores_start(struct core *core)
 {
 	core->cluster->chores = NEW(struct chores);
 	TAILQ_INIT(&core->cluster->chores->all);
+	TAILQ_INIT(&core->cluster->chores->waiting);
 	rpc_serve(core, REQUEST(CLUSTER_FETCH), serve_fetch);
 	rpc_serve(core, REQUEST(CLUSTER_RELABEL), serve_relabel);
 	rpc_serve(core, REQUEST(CLUSTER_SHED), serve_shed);

@@ -14,7 +14,7 @@
 
 enum {
 	ACTIVE_MIN = 3,
-	ACTIVE_MAX = 64,
+	ACTIVE_MAX = ROLL_CALL_MAX,
 	QUEUE_STEP = 4096,
 	STUCK_FAILURES = 5,
 	STEPS_MAX = 8, /* more in a row means that another node is undoing them */
@@ -221,8 +221,10 @@ static void send_orders(struct task *task, enum cluster_request request, const s
 /* New copies come first: until they exist, the old set is the truth. */
 static void take_step(struct task *task, const struct plan *plan)
 {
-	struct order order = {
-		.key = task->request.key, .replicas = plan->replicas, .sources = plan->sources};
+	struct order order = {.key = task->request.key,
+			      .replicas = plan->replicas,
+			      .sources = plan->sources,
+			      .length = task->request.length};
 	set_stage(task, STAGE_WORKING);
 	task->step_failed = false;
 	task->errands =

@@ -112,16 +112,11 @@ struct remains {
 	uint64_t managed, owned;
 };
 
-static void count_held(void *context, const json_t *block)
-{
-	struct remains *remains = context;
-	++*(is_true_at(block, "managed") ? &remains->managed : &remains->owned);
-}
-
 static void count_lacking(void *context, const json_t *block)
 {
+	struct remains *remains = context;
 	if (is_true_at(block, "first") && number_at(block, "intact") < number_at(block, "wanted"))
-		count_held(context, block);
+		++*(is_true_at(block, "managed") ? &remains->managed : &remains->owned);
 }
 
 /* What a live node still holds; for a dead one, the blocks that the others have too few of. */
@@ -129,15 +124,16 @@ static struct remains find_remains(const struct call *call, const json_t *status
 				   const json_t *drained)
 {
 	struct remains remains = {0};
-	size_t i;
-	json_t *member;
+	struct census census = {.context = &remains};
+	progress_begin("checking", "copies");
 	if (is_true_at(drained, "alive")) {
-		take_census(call, drained, NULL, count_held, &remains);
-		return remains;
+		take_census(call, drained, &census);
+		remains = (struct remains){census.managed, census.caller_owned};
+	} else {
+		census.visit = count_lacking;
+		take_full_census(call, status, &census);
 	}
-	json_array_foreach (members_of(status), i, member)
-		if (is_true_at(member, "alive"))
-			take_census(call, member, NULL, count_lacking, &remains);
+	progress_clear();
 	return remains;
 }
 

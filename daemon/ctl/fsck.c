@@ -15,7 +15,6 @@ static const char *const verdict_names[] = {"unreadable", "damaged",       "lack
 
 struct check {
 	bool json;
-	uint64_t copies_seen, copy_count;
 	uint64_t blocks, bytes, verdicts[VERDICTS];
 	json_t *problems;
 };
@@ -54,7 +53,6 @@ static void report_problem(struct check *check, const json_t *block, enum verdic
 static void check_block(void *context, const json_t *block)
 {
 	struct check *check = context;
-	progress_update(++check->copies_seen, check->copy_count);
 	if (!is_true_at(block, "first"))
 		return;
 	enum verdict verdict = verdict_of(block);
@@ -93,19 +91,19 @@ static enum exit_code fsck(struct call *call)
 	struct check check = {.json = call->json, .problems = json_array()};
 	size_t i;
 	json_array_foreach (members_of(status), i, member) {
-		if (is_true_at(member, "alive")) {
-			check.copy_count += number_at(member, "block_count");
+		if (is_true_at(member, "alive"))
 			continue;
-		}
 		json_array_append(absent, json_object_get(member, "name"));
 		if (!call->json)
 			warn("%s is down; a block with no copy elsewhere is not counted",
 			     text_at(member, "name"));
 	}
 	progress_begin("checking", "copies");
-	json_array_foreach (members_of(status), i, member)
-		if (is_true_at(member, "alive"))
-			take_census(call, member, NULL, check_block, &check);
+	struct census census = {.visit = check_block, .context = &check};
+	take_full_census(call, status, &census);
+	check.blocks += census.whole;
+	check.bytes += census.whole_bytes;
+	check.verdicts[WHOLE] += census.whole;
 	progress_clear();
 
 	bool sound =

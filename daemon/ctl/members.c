@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "ctl/output.h"
+#include "ctl/progress.h"
 #include "ctl/session.h"
 
 enum { CENSUS_TRIES = 20 };
@@ -68,20 +69,36 @@ static json_t *census_page(const struct call *call, json_t *arguments)
 	}
 }
 
-void take_census(const struct call *call, const json_t *member, json_t *stopping,
-		 census_visitor *visit, void *context)
+void take_census(const struct call *call, const json_t *member, struct census *census)
 {
-	json_t *arguments =
-		json_pack("{ss sO*}", "node", text_at(member, "name"), "stopping", stopping);
+	json_t *arguments = json_pack("{ss sO*}", "node", text_at(member, "name"), "stopping",
+				      census->stopping);
 	for (bool more = true; more;) {
-		json_t *page = census_page(call, arguments), *block;
-		size_t i;
-		json_array_foreach (json_object_get(page, "blocks"), i, block)
-			visit(context, block);
+		json_t *page = census_page(call, arguments),
+		       *blocks = json_object_get(page, "blocks");
+		for (size_t i = 0; census->visit && i < json_array_size(blocks); i++)
+			census->visit(census->context, json_array_get(blocks, i));
+		census->managed += number_at(page, "managed");
+		census->caller_owned += number_at(page, "caller_owned");
+		census->whole += number_at(page, "whole");
+		census->whole_bytes += number_at(page, "whole_bytes");
+		progress_update(census->managed + census->caller_owned, census->expected_copies);
 		json_t *next = json_object_get(page, "next");
 		more = json_is_object(next);
 		json_object_set(arguments, "after", next);
 		json_decref(page);
 	}
 	json_decref(arguments);
+}
+
+void take_full_census(const struct call *call, const json_t *status, struct census *census)
+{
+	size_t i;
+	json_t *member;
+	json_array_foreach (members_of(status), i, member)
+		if (is_true_at(member, "alive"))
+			census->expected_copies += number_at(member, "block_count");
+	json_array_foreach (members_of(status), i, member)
+		if (is_true_at(member, "alive"))
+			take_census(call, member, census);
 }

@@ -15,11 +15,22 @@ json_t *members_of(const json_t *status);
 json_t *member_named(const json_t *status, const char *name);
 json_t *sorted_by_name(const json_t *nodes); /* a new array */
 
-typedef void census_visitor(void *context, const json_t *block);
+struct census {
+	json_t *stopping; /* an array of names, or NULL */
+	/* May be NULL. It sees each copy of a block that is not whole, or that a stop would risk.
+	 */
+	void (*visit)(void *context, const json_t *block);
+	void *context;
+	uint64_t expected_copies; /* for the progress bar */
 
-/* Shows each block that `member` holds. `stopping` is an array of names, or NULL. */
-void take_census(const struct call *call, const json_t *member, json_t *stopping,
-		 census_visitor *visit, void *context);
+	uint64_t managed, caller_owned; /* all the copies seen */
+	uint64_t whole, whole_bytes;    /* the blocks that were not visited, each counted once */
+};
+
+/* Adds what `member` holds. */
+void take_census(const struct call *call, const json_t *member, struct census *census);
+/* Of every live member. */
+void take_full_census(const struct call *call, const json_t *status, struct census *census);
 
 /* Why the nodes may not stop now, as an array of sentences; empty if they may. */
 json_t *reasons_not_to_stop(const struct call *call, const json_t *status, json_t *names);

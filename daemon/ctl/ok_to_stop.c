@@ -7,7 +7,7 @@
 #include "ctl/progress.h"
 
 struct risk {
-	uint64_t min_replicas, seen, block_count;
+	uint64_t min_replicas;
 	uint64_t last_copies, too_few;
 	json_t *example;
 };
@@ -15,7 +15,6 @@ struct risk {
 static void weigh_block(void *context, const json_t *block)
 {
 	struct risk *risk = context;
-	progress_update(++risk->seen, risk->block_count);
 	uint64_t remaining = number_at(block, "remaining"), wanted = number_at(block, "wanted");
 	/* An open block's copies differ in length from moment to moment. */
 	if (is_true_at(block, "being_written") && !is_true_at(block, "sealed") && wanted > 1)
@@ -33,10 +32,13 @@ static void weigh_block(void *context, const json_t *block)
 static void check_blocks(const struct call *call, const json_t *status, const json_t *member,
 			 json_t *names, json_t *reasons)
 {
-	struct risk risk = {.min_replicas = number_at(status, "min_replicas"),
-			    .block_count = number_at(member, "block_count")};
+	struct risk risk = {.min_replicas = number_at(status, "min_replicas")};
+	struct census census = {.stopping = names,
+				.visit = weigh_block,
+				.context = &risk,
+				.expected_copies = number_at(member, "block_count")};
 	progress_begin(text_at(member, "name"), "blocks");
-	take_census(call, member, names, weigh_block, &risk);
+	take_census(call, member, &census);
 	progress_clear();
 	if (!risk.example)
 		return;

@@ -79,7 +79,8 @@ bool replicate_is_idle(const struct core *core)
 
 bool replicate_is_storing(const struct core *core, const struct block_key *key)
 {
-	return intake_is_open(core, key) || pull_is_storing(core, key);
+	return intake_is_open(core, key) || pull_is_storing(core, key) ||
+	       write_is_minting(core, key);
 }
 
 struct counter_list replicate_counters(const struct core *core)

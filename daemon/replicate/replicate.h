@@ -21,7 +21,10 @@ void replicate_poll(struct core *core);
 void replicate_begin_serving(struct core *core);
 void replicate_begin_stop(struct core *core);
 bool replicate_is_idle(const struct core *core);
-/* Whether a write or a pull of that block is under way on this node's store. */
+/*
+ * Whether a write or a pull of that block is under way on this node's store, or this node is still
+ * sending it as a managed block: a copy that overtook the write would make the replica refuse it.
+ */
 bool replicate_is_storing(const struct core *core, const struct block_key *key);
 
 /* store_bury() and store_drop(), which also end the block's pulls and post the events. */

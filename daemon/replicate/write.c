@@ -1,5 +1,6 @@
 /* A write from its client's calls to its replicas' answers. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "cluster/cluster.h"
@@ -301,7 +302,8 @@ static void advance(struct timer *timer)
 	if (write->channel)
 		channel_offer(write);
 
-	bool vanished = write->released && write->ready && STAILQ_EMPTY(&write->awaited);
+	/* Replicas do not answer a flush or a sync that a close has overtaken. */
+	bool vanished = write->released && write->ready && !write->ending;
 	bool has_sent_all = STAILQ_EMPTY(&write->queue) || (write->finished && !write->channel);
 	if (!(write->finished || vanished) || !has_sent_all)
 		return;
@@ -485,6 +487,18 @@ void writes_start(struct core *core)
 {
 	core->replicate->last_write = random_next(&core->random) >> 1;
 	rpc_serve(core, PEER_WRITE_PROGRESS, serve_progress);
+}
+
+bool write_is_minting(const struct core *core, const struct block_key *key)
+{
+	uint8_t first[REPLICA_ID_BYTES];
+	block_id_mint(first, core->replicate->id_series, 0);
+	if (memcmp(key->id, first, sizeof first - sizeof core->replicate->minted) != 0)
+		return false;
+	for (const struct write *write = core->replicate->writes; write; write = write->hh.next)
+		if (!write->finished && memcmp(write->opening.key.id, key->id, sizeof key->id) == 0)
+			return true;
+	return false;
 }
 
 void writes_free(struct core *core)

@@ -75,6 +75,7 @@ struct node_set write_live_replicas(const struct write *write);
 /* The replicas are settled: leaves out those that cannot be used, and starts sending. */
 void write_begin(struct write *write);
 void writes_start(struct core *core);
+bool write_is_minting(const struct core *core, const struct block_key *key);
 void writes_free(struct core *core);
 
 /* write_queue.c */

@@ -348,6 +348,8 @@ void chaos_check_healed(struct chaos *chaos)
 	FOR_EACH_STORY (story, chaos)
 		check_story(chaos, story, until_ns);
 	chaos_check_promises(chaos);
+	FOR_EACH_MACHINE (machine, fleet)
+		RUN_UNTIL(fleet, !machine->ready || node_is_idle(machine->core), HEAL_LIMIT_NS);
 	if (!draining)
 		return;
 	chaos->draining = NULL;
