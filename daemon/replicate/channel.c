@@ -82,6 +82,8 @@ static bool send_step(struct channel *channel, struct rmp_frame *frame)
 			MIN(bytes, core->replicate->local_credit_bytes);
 	}
 	span_release(&step.span);
+	if (step.mark == MARK_FLUSH || step.mark == MARK_SYNC)
+		share_keep(write->flow, write->opening.kept_length);
 	share_sent(write->flow, bytes);
 	channel_offer(write);
 	return true;

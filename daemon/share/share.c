@@ -88,18 +88,29 @@ static void space_decided(struct hold *hold, const struct error *error)
 	write_resume(flow->owner);
 }
 
+static uint64_t disk_bytes(const struct share_flow *flow, uint64_t written_bytes)
+{
+	return (flow->kept_bytes + written_bytes) * flow->copies;
+}
+
+void share_keep(struct share_flow *flow, uint64_t kept_bytes)
+{
+	hold_set(&flow->hold, flow->hold.bytes + (kept_bytes - flow->kept_bytes) * flow->copies);
+	flow->kept_bytes = kept_bytes;
+}
+
 /* A reservation has its own hold, which covers the writes that spend it. */
 static void hold_space(struct share_flow *flow)
 {
 	if (!flow->reservation && !flow->refused &&
-	    !hold_raise(&flow->hold, flow_bytes(flow) * flow->copies))
+	    !hold_raise(&flow->hold, disk_bytes(flow, flow_bytes(flow))))
 		queue_refile(flow);
 }
 
 void flow_lose_reservation(struct share_flow *flow)
 {
 	flow->reservation = NULL;
-	hold_set(&flow->hold, flow_bytes(flow) * flow->copies);
+	hold_set(&flow->hold, disk_bytes(flow, flow_bytes(flow)));
 	queue_refile(flow);
 }
 
@@ -248,7 +259,7 @@ void share_settle(struct share_flow *flow, bool stored)
 		reservation_spend(flow->reservation, stored_bytes);
 	}
 	/* Even a write that failed may have left an unsealed copy. */
-	hold_spend(&flow->hold, flow->grown_bytes * flow->copies);
+	hold_spend(&flow->hold, disk_bytes(flow, flow->grown_bytes));
 	hold_close(&flow->hold);
 	account_refund(flow->account, flow->paid_bytes - MIN(flow->paid_bytes, stored_bytes));
 	if (stored && flow->due_ns) {

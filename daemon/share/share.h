@@ -40,6 +40,8 @@ struct share_flow *share_admit(struct core *core, const char *pool, const struct
 			       struct node_set *nodes, void *owner, struct error *error);
 /* The write grows by `bytes`; false if it may not. */
 bool share_grow(struct share_flow *flow, uint64_t bytes, struct error *error);
+/* A reopened block becomes an open one, which the stores leave out of their pools: so hold that. */
+void share_keep(struct share_flow *flow, uint64_t kept_bytes);
 /* Ends the flow, in whatever state. */
 void share_settle(struct share_flow *flow, bool stored);
 

@@ -38,7 +38,7 @@ struct share_flow {
 	struct seller *sellers[1 + REPLICA_NODES_MAX];
 	size_t seller_count;
 	bool stored_here;
-	uint64_t expected_bytes, grown_bytes, sent_bytes;
+	uint64_t expected_bytes, grown_bytes, sent_bytes, kept_bytes;
 	uint64_t pending_bytes; /* as counted on each of its sellers */
 
 	uint64_t due_ns; /* 0 without a deadline */

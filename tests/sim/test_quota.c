@@ -76,6 +76,32 @@ START_TEST(a_write_that_outgrows_the_quota_leaves_no_node_waiting)
 	fleet_free(fleet);
 }
 
+START_TEST(a_reopened_block_counts_once_throughout)
+{
+	struct call call = {0};
+	struct node_set nodes = {0};
+	begin(1, 3);
+	FOR_EACH_MACHINE (machine, fleet)
+		node_set_add(&nodes, machine->id);
+	struct write_request request = owned_write(1, 1, nodes);
+	request.key = block_key_of("p", request.key.id);
+	must_write(&fleet->machines[0], request, 1, QUOTA_BYTES * 3 / 4);
+	request.generation = 2;
+	request.reopen = true;
+	request.reopen_length = QUOTA_BYTES * 3 / 4;
+	call_write(&call, &fleet->machines[0], &request);
+	call_append(&call, 1, QUOTA_BYTES / 8);
+	call_barrier(&call, WRITE_SYNC);
+	ck_assert_int_eq(call_wait(&call), REPLICA_OK);
+	expect_put(1, "p", QUOTA_BYTES / 8 + 1, REPLICA_QUOTA);
+	call_append(&call, 1, QUOTA_BYTES / 8);
+	call_barrier(&call, WRITE_COMMIT);
+	ck_assert_int_eq(call_wait(&call), REPLICA_OK);
+	call_end(&call);
+	expect_put(0, "p", 1, REPLICA_QUOTA);
+	fleet_free(fleet);
+}
+
 START_TEST(a_parents_quota_covers_the_pools_beneath_it)
 {
 	begin(1, 3);
@@ -169,6 +195,7 @@ void add_tests(TCase *tests)
 {
 	add_seeded_test(tests, a_quota_fills_to_the_byte_and_a_delete_frees_it, 2);
 	tcase_add_test(tests, a_write_that_outgrows_the_quota_leaves_no_node_waiting);
+	tcase_add_test(tests, a_reopened_block_counts_once_throughout);
 	tcase_add_test(tests, a_parents_quota_covers_the_pools_beneath_it);
 	add_seeded_test(tests, space_is_held_from_the_start_and_a_failed_write_costs_nothing, 2);
 	tcase_add_test(tests, a_quota_holds_with_a_node_down_and_follows_a_reload);
