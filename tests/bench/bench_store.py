@@ -52,7 +52,8 @@ def throttle(cluster: Cluster, device: str) -> tuple[str, ...]:
         (group / "blkio.throttle.write_bps_device").write_text(f"{number} {SLOW_BYTES_PER_S}")
         (group / "blkio.throttle.write_iops_device").write_text(f"{number} {SLOW_OPERATIONS_PER_S}")
     else:
-        (group / "io.max").write_text(f"{number} wbps={SLOW_BYTES_PER_S} wiops={SLOW_OPERATIONS_PER_S}")
+        limits = f"wbps={SLOW_BYTES_PER_S} wiops={SLOW_OPERATIONS_PER_S}"
+        (group / "io.max").write_text(f"{number} {limits}")
     return ("sh", "-c", f'echo $$ >{group}/cgroup.procs && exec "$@"', "-")
 
 
@@ -74,7 +75,8 @@ def slow_disk() -> Figures:
 def syncs() -> Figures:
     with Cluster(1) as cluster:
         node = cluster[1]
-        alone = fio(cluster.directory, "write", "--bs=4K", "--size=8M", "--overwrite=1", "--sync=dsync")
+        alone = fio(cluster.directory, "write", "--bs=4K", "--size=8M", "--overwrite=1",
+                    "--sync=dsync")
         lone = node.json("bench", "--size", "4K", "--depth", 1, "--time", 2)
         before = counter(node, "syncs")
         rate = churn(node, 4 * KIB, 32, 50_000, 50_000)
@@ -99,21 +101,26 @@ def bulk() -> Figures:
                 "read_share_of_fio": read / fio_read}
 
 
+def small_writes_per_s(node: Node) -> float:
+    return churn(node, 4 * KIB, 32, 5000, 5000)
+
+
 def many_blocks(count: int, size: int) -> Figures:
     with Cluster(1) as cluster, Cluster(1) as other:
         node, empty = cluster[1], other[1]
+        fresh_bytes = empty.memory_bytes("RssAnon")
         churn(node, size, 256, count, count)
-        running_bytes = node.memory_bytes("RssAnon") - empty.memory_bytes("RssAnon")
+        shares = [small_writes_per_s(node) / small_writes_per_s(empty) for _ in range(11)]
+        running_bytes = node.memory_bytes("RssAnon") - fresh_bytes
+        count = node.status()["store"]["blocks"]
         node.kill()
         with (node.disks[0] / "log").open() as log:
             os.posix_fadvise(log.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         began_s = time.monotonic()
         node.start()
-        ready_s = time.monotonic() - began_s
         assert node.status()["store"]["blocks"] == count
-        started_bytes = node.memory_bytes("RssAnon") - empty.memory_bytes("RssAnon")
-        shares = [churn(node, 4 * KIB, 32, 10_000, 10_000) / churn(empty, 4 * KIB, 32, 10_000, 10_000)
-                  for _ in range(7)]
+        ready_s = time.monotonic() - began_s
+        started_bytes = node.memory_bytes("RssAnon") - fresh_bytes
         return {"ready_s": ready_s, "bytes_per_block": max(running_bytes, started_bytes) / count,
                 "rate_share_of_empty": statistics.median(shares)}
 
