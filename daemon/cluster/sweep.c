@@ -8,6 +8,8 @@
 #define SLICE_PAUSE_NS (2 * MILLISECOND)
 #define CROWDED_NS (100 * MILLISECOND)
 #define RECHECK_NS (60 * SECOND)
+/* A write that was placed before its node heard of a drain may land after the search. */
+#define DRAINING_RECHECK_NS SECOND
 /* The audit compares every block with its peers, to find what no event pointed to. */
 #define AUDIT_PERIOD_NS (86400 * SECOND)
 #define AUDIT_PAUSE_NS SECOND
@@ -135,6 +137,16 @@ static void rested(struct timer *timer)
 	begin_pass(sweep, PASS_AUDIT);
 }
 
+static uint64_t recheck_after_ns(const struct sweep *sweep)
+{
+	const struct member *self = &sweep->core->cluster->self->member;
+	/* With many blocks that cannot move, a tenth of the time goes on searching. */
+	if (self->duty == DUTY_DRAINING)
+		return DRAINING_RECHECK_NS +
+		       10 * (self->block_count / SLICE_VISITS) * SLICE_PAUSE_NS;
+	return sweep->exposed ? RECHECK_NS : NEVER;
+}
+
 static void end_pass(struct sweep *sweep)
 {
 	struct core *core = sweep->core;
@@ -157,8 +169,7 @@ static void end_pass(struct sweep *sweep)
 	}
 	sweep->pass = PASS_NONE;
 	uint64_t until_audit_ns = sweep->audit_due_ns - MIN(sweep->audit_due_ns, core->now_ns);
-	timer_start(core, &sweep->timer,
-		    sweep->exposed ? MIN(RECHECK_NS, until_audit_ns) : until_audit_ns, rested);
+	timer_start(core, &sweep->timer, MIN(recheck_after_ns(sweep), until_audit_ns), rested);
 }
 
 static bool must_wait(const struct sweep *sweep)

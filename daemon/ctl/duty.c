@@ -7,8 +7,8 @@
 #include "ctl/progress.h"
 #include "ctl/session.h"
 
-/* The cluster counts as idle only after longer than an order takes to reach every node. */
-enum { IDLE_POLLS = 3 };
+/* The cluster counts as idle only after a draining node has looked again for late writes. */
+enum { IDLE_POLLS = 6 };
 
 static void set_duty(const struct call *call, const char *node, const char *duty, uint64_t for_s)
 {

@@ -123,6 +123,23 @@ START_TEST(a_drain_empties_a_node_and_survives_its_restart)
 	stock_free(stock);
 }
 
+START_TEST(a_block_that_lands_on_a_drained_node_is_moved_too)
+{
+	struct stock *stock = start(4, 0);
+	struct write_request request = managed_write();
+	request.nodes = set_of(stock, 2, 3, 4);
+	struct call call = {0};
+	call_write(&call, node(stock, 1), &request);
+	call_append(&call, 0, stock->block_bytes);
+	order_duty(node(stock, 1), node(stock, 4), DUTY_DRAINING, 0);
+	call_barrier(&call, WRITE_COMMIT);
+	ck_assert_int_eq(call_wait(&call), REPLICA_OK);
+	stock->keys[stock->count++] = call.outcome.key;
+	RUN_UNTIL(stock->fleet, !stock_held_by(stock, node(stock, 4)), 2 * SECOND);
+	stock_wait_whole(stock, 3, SECOND);
+	stock_free(stock);
+}
+
 START_TEST(a_drain_with_nowhere_to_go_removes_nothing)
 {
 	struct stock *stock = start(4, 0);
@@ -203,6 +220,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_rolling_restart_fails_no_write, 0, 3);
 	tcase_add_test(tests, nodes_whose_lists_differ_keep_working_and_say_how);
 	tcase_add_test(tests, a_drain_empties_a_node_and_survives_its_restart);
+	tcase_add_test(tests, a_block_that_lands_on_a_drained_node_is_moved_too);
 	tcase_add_test(tests, a_drain_with_nowhere_to_go_removes_nothing);
 	tcase_add_test(tests, maintenance_puts_off_the_rebuild_until_it_ends);
 	tcase_add_test(tests, a_node_removed_from_the_lists_is_rebuilt_at_once);
