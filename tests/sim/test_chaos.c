@@ -71,6 +71,7 @@ struct store_writer *planted_store_write_open(struct store *store, const struct 
 	return real_store_write_open(store, &unfenced, progressed, context, error);
 }
 
+PRINTF_LIKE(4)
 void planted_world_fail(const struct world *world, const char *file, int line, const char *format,
 			...)
 {

@@ -12,11 +12,10 @@ struct call {
 	void (*reached)(struct call *call, enum write_barrier barrier);
 	void (*ended)(struct call *call);
 
-	bool done;
 	struct outcome outcome; /* the latest; REPLICA_NO_DAEMON if the machine stopped */
 	uint64_t started_ns, ended_ns;
 
-	bool opened;
+	bool done, opened;
 	unsigned barriers_waiting;
 	uint64_t offset, drained_bytes; /* of the next append; taken from the queue */
 
