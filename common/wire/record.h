@@ -71,7 +71,7 @@ struct record {
 	struct slice value;
 };
 
-void record_layout(struct codec *codec, void *record);
+void record_layout(struct codec *codec, void *fields);
 /* Takes the first record off `table`. False at its end, or at bytes that are no record. */
 bool record_next(struct slice *table, struct record *record);
 
@@ -90,7 +90,7 @@ struct disk_roster {
 	uint64_t disks[ROSTER_MAX];
 };
 
-void disk_roster_layout(struct codec *codec, void *roster);
+void disk_roster_layout(struct codec *codec, void *fields);
 
 /* The value of the note "store/scrub/DISK". */
 struct scrub_place {
@@ -98,4 +98,4 @@ struct scrub_place {
 	uint64_t next_serial, last_serial; /* what is left of the pass; next is 0 between passes */
 };
 
-void scrub_place_layout(struct codec *codec, void *place);
+void scrub_place_layout(struct codec *codec, void *fields);

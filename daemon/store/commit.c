@@ -16,6 +16,7 @@ enum {
 #define SMALL_BATCH_BYTES (24 * KIB)
 #define UNSYNCED_MIN_BYTES (256 * KIB)
 #define UNSYNCED_MAX_BYTES (32 * MIB)
+#define COSTLY_SYNC_NS (2 * MILLISECOND)
 #define CONFIRM_AFTER_NS (20 * MILLISECOND)
 
 uint64_t journal_bytes_per_s(const struct journal *journal)
@@ -76,10 +77,35 @@ static void become_durable(struct volume *volume, uint64_t number)
 	index_synced(&volume->index, journal_horizon(volume));
 }
 
-static void wake_reached(struct journal *journal)
+static size_t wake_reached(struct journal *journal)
 {
 	waiters_wake(&journal->written_waiters, journal->written, NULL);
-	waiters_wake(&journal->durable_waiters, journal->durable, NULL);
+	return waiters_wake(&journal->durable_waiters, journal->durable, NULL);
+}
+
+static void after_sync(struct volume *volume, const struct transfer *transfer, uint64_t number)
+{
+	struct journal *journal = &volume->journal;
+	measure_sync(volume, transfer);
+	become_durable(volume, number);
+	size_t answered = wake_reached(journal);
+	bool others_wait = !STAILQ_EMPTY(&journal->durable_waiters);
+	bool worthwhile = journal->sync_cost_ns >= COSTLY_SYNC_NS && answered + others_wait > 1;
+	journal->expected_waiters = worthwhile ? answered : 0;
+	journal->gather_until_ns = NEVER;
+}
+
+/*
+ * Writers that a sync has answered tend to come straight back, and would just miss the next one.
+ * Where syncs are costly, it waits for them a little, which nearly doubles what each covers.
+ */
+static uint64_t gather(struct journal *journal, uint64_t now_ns)
+{
+	journal->gather_until_ns =
+		MIN(journal->gather_until_ns, now_ns + journal->sync_cost_ns / 4);
+	if (now_ns >= journal->gather_until_ns)
+		journal->expected_waiters = 0;
+	return journal->expected_waiters ? journal->gather_until_ns : NEVER;
 }
 
 static void on_written(struct transfer *transfer, const struct error *error)
@@ -108,12 +134,11 @@ static void on_written(struct transfer *transfer, const struct error *error)
 		journal->written = first->number;
 	}
 	if (batch->synced) {
-		measure_sync(volume, transfer);
-		become_durable(volume, batch->number);
+		after_sync(volume, transfer, batch->number);
 	} else {
 		measure_write(journal, transfer, batch->frame.bytes);
+		wake_reached(journal);
 	}
-	wake_reached(journal);
 }
 
 static void on_synced(struct transfer *transfer, const struct error *error)
@@ -121,10 +146,8 @@ static void on_synced(struct transfer *transfer, const struct error *error)
 	if (error)
 		return;
 	struct journal *journal = &transfer->volume->journal;
-	measure_sync(transfer->volume, transfer);
-	become_durable(transfer->volume, journal->syncing);
+	after_sync(transfer->volume, transfer, journal->syncing);
 	journal->syncing = 0;
-	wake_reached(journal);
 }
 
 /*
@@ -192,7 +215,8 @@ static bool open_batch_is_due(const struct journal *journal)
 		return false;
 	if (journal->wanted_written >= batch->number || batch->used_bytes >= EAGER_BYTES)
 		return true;
-	return !journal->syncing && journal->wanted_durable >= batch->number;
+	return !journal->syncing && !journal->expected_waiters &&
+	       journal->wanted_durable >= batch->number;
 }
 
 static bool sync_is_due(const struct journal *journal)
@@ -204,7 +228,7 @@ static bool sync_is_due(const struct journal *journal)
 		return !journal->writes_in_flight;
 	const struct waiter *first = STAILQ_FIRST(&journal->durable_waiters);
 	uint64_t wanted = first ? first->batch : journal->wanted_durable;
-	if (wanted <= journal->durable || wanted > journal->written)
+	if (wanted <= journal->durable || wanted > journal->written || journal->expected_waiters)
 		return journal->unsynced_bytes >= UNSYNCED_MAX_BYTES;
 	bool saturated = journal->writes_in_flight > 1 || (next && next != journal->open);
 	return !saturated || journal->unsynced_bytes >= bytes_per_sync(journal);
@@ -234,7 +258,8 @@ uint64_t journal_poll(struct volume *volume)
 {
 	struct journal *journal = &volume->journal;
 	wake_reached(journal);
-	uint64_t wake_ns = confirm_when_quiet(volume);
+	uint64_t confirm_ns = confirm_when_quiet(volume);
+	uint64_t gather_ns = gather(journal, volume->store->now_ns);
 	if (sync_is_due(journal)) {
 		journal->syncing = journal->written;
 		journal->unsynced_bytes = 0;
@@ -249,7 +274,7 @@ uint64_t journal_poll(struct volume *volume)
 		}
 		write_batch(volume, journal->unsent);
 	}
-	return wake_ns;
+	return MIN(confirm_ns, gather_ns);
 }
 
 void journal_abandon(struct volume *volume)

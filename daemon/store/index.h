@@ -76,5 +76,5 @@ bool index_next(const struct index *index, const struct block_key *after, struct
  */
 uint64_t index_next_change(const struct index *index, uint64_t after, struct block *block);
 void index_synced(struct index *index, uint64_t sequence);
-uint64_t index_pool_bytes(const struct index *index, const char *pool);
+uint64_t index_pool_bytes(const struct index *index, const char *name);
 void index_clear(struct index *index);

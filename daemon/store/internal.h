@@ -84,6 +84,7 @@ struct journal {
 	bool order_next, zeroing, unconfirmed;
 	uint64_t unwritten_bytes, unwritten_appends_bytes, unsynced_bytes;
 	uint64_t confirm_ns;
+	uint64_t expected_waiters, gather_until_ns; /* see gather() */
 	struct slice spare_buffers[4];
 	size_t spare_count;
 
@@ -167,7 +168,7 @@ static inline struct segment *segment_at(const struct volume *volume, uint64_t l
 /* store.c */
 struct volume *store_next_working(const struct store *store, size_t from);
 void store_defer(struct store *store, struct waiter *waiter); /* until the next poll */
-void waiters_wake(struct waiters *waiters, uint64_t batch, const struct error *error);
+size_t waiters_wake(struct waiters *waiters, uint64_t batch, const struct error *error);
 /* Once all that `volume` (NULL: every one) has taken so far is durable. */
 void store_after_sync(struct store *store, struct volume *volume, store_done *done, void *context);
 /* The same for the store's own use: it is called back even as the store ends. */

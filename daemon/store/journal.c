@@ -263,6 +263,7 @@ void journal_await(struct volume *volume, struct waiter *waiter, bool durable)
 {
 	struct journal *journal = &volume->journal;
 	waiter->batch = journal->placed;
+	journal->expected_waiters -= durable && journal->expected_waiters;
 	*(durable ? &journal->wanted_durable : &journal->wanted_written) = journal->placed;
 	STAILQ_INSERT_TAIL(durable ? &journal->durable_waiters : &journal->written_waiters, waiter,
 			   link);

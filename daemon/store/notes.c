@@ -24,7 +24,7 @@ struct pending_note {
 
 /* Walks the names from `name` on, which must have room for any. */
 #define FOR_NOTES(notes, name, slot) \
-	for (void **slot = JudySLFirst(notes, (uint8_t *)(name), PJE0); (slot); \
+	for (void **(slot) = JudySLFirst(notes, (uint8_t *)(name), PJE0); (slot); \
 	     (slot) = JudySLNext(notes, (uint8_t *)(name), PJE0))
 
 static struct note *find(const void *notes, const char *name)
@@ -187,8 +187,9 @@ void store_set_note(struct store *store, const char *name, struct slice value, s
 	assign(note, value, ++store->sequence);
 
 	struct pending_note *pending = NEW(struct pending_note);
-	*pending = (struct pending_note){store, .note = {slice_hold(note->value), note->sequence},
-					 .done = done, .context = context};
+	*pending = (struct pending_note){
+		store, .note = {slice_hold(note->value), .sequence = note->sequence}, .done = done,
+		.context = context};
 	snprintf(pending->name, sizeof pending->name, "%s", name);
 	if (store->roster.working == 1) /* one log keeps the order by itself */
 		write_pending(pending, NULL);

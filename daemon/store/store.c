@@ -35,13 +35,15 @@ void store_defer(struct store *store, struct waiter *waiter)
 	store->stirred = true;
 }
 
-void waiters_wake(struct waiters *waiters, uint64_t batch, const struct error *error)
+size_t waiters_wake(struct waiters *waiters, uint64_t batch, const struct error *error)
 {
-	struct waiter *first;
-	while ((first = STAILQ_FIRST(waiters)) && first->batch <= batch) {
+	size_t count = 0;
+	for (struct waiter *first; (first = STAILQ_FIRST(waiters)) && first->batch <= batch;
+	     count++) {
 		STAILQ_REMOVE_HEAD(waiters, link);
 		first->wake(first, error);
 	}
+	return count;
 }
 
 static void fail_join(struct join *join, const struct error *error)

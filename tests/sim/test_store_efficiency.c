@@ -10,10 +10,12 @@ enum { DEPTH_MAX = 32, SPAN_BYTES = 61440 };
 /* Closed loops of puts. With `kept` set, each put first deletes a random earlier block. */
 struct load {
 	struct store_rig rig;
+	uint64_t turnaround_ns; /* the most that a stream takes to come back */
 	uint64_t block_bytes, done_bytes, most_buffered_bytes;
 	uint32_t next_number, *kept, kept_count, kept_max;
 	struct span span;
 	struct stream {
+		struct happening pause;
 		struct store_writer *writer;
 		struct rig_answer answer;
 		uint32_t number;
@@ -34,6 +36,10 @@ static void keep(struct load *load, uint32_t number)
 	*slot = number;
 }
 
+static void end_pause(struct happening *pause UNUSED)
+{
+}
+
 static bool advance(struct load *load, struct stream *stream)
 {
 	if (stream->answer.done) {
@@ -44,7 +50,16 @@ static bool advance(struct load *load, struct stream *stream)
 		if (load->kept)
 			keep(load, stream->number);
 		stream->writer = NULL;
+		stream->answer.done = false;
+		struct world *world = &load->rig.world;
+		if (load->turnaround_ns)
+			world_schedule(world, &stream->pause,
+				       world->now_ns +
+					       random_below(&world->random, load->turnaround_ns),
+				       end_pause);
 	}
+	if (stream->pause.happen)
+		return false;
 	if (!stream->writer) {
 		struct store_write write =
 			rig_write_of(rig_managed_key(stream->number = load->next_number++), 1);
@@ -134,6 +149,17 @@ START_TEST(with_32_in_flight_a_sync_covers_many)
 }
 END_TEST
 
+START_TEST(writers_that_take_turns_on_a_slow_disk_come_to_share_its_syncs)
+{
+	struct load *load = new_load(DRIVE_HDD(GIB), 4 * KIB);
+	load->turnaround_ns = 500 * MICROSECOND;
+	run_load(load, 16, 4 * KIB * 1600);
+	report("writes per sync", 1600.0 / (double)load->rig.model.drives[0]->syncs);
+	ck_assert_uint_le(load->rig.model.drives[0]->syncs, 1600 / 14);
+	free_load(load);
+}
+END_TEST
+
 START_TEST(three_streams_keep_a_disk_that_seeks_at_nine_tenths_of_its_rate)
 {
 	struct drive_profile profile = DRIVE_HDD(16 * GIB);
@@ -167,6 +193,7 @@ void add_tests(TCase *tests)
 {
 	tcase_add_test(tests, a_lone_small_write_is_one_request_and_waits_for_no_timer);
 	tcase_add_loop_test(tests, with_32_in_flight_a_sync_covers_many, 0, 2);
+	tcase_add_test(tests, writers_that_take_turns_on_a_slow_disk_come_to_share_its_syncs);
 	tcase_add_loop_test(tests, three_streams_keep_a_disk_that_seeks_at_nine_tenths_of_its_rate,
 			    0, 2);
 	tcase_add_loop_test(tests, ten_fills_of_a_disk_70_percent_full_are_written_few_times_over,
