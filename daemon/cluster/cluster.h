@@ -12,10 +12,10 @@ struct cluster *cluster_new(struct core *core);
 void cluster_reconfigure(struct core *core);
 void cluster_free(struct core *core);
 
-void cluster_peer_up(struct core *core, node_id peer);
-void cluster_peer_down(struct core *core, node_id peer, const char *why);
+void cluster_peer_up(struct core *core, node_id id);
+void cluster_peer_down(struct core *core, node_id id, const char *why);
 size_t cluster_write_gossip(struct core *core, uint8_t *gossip, size_t capacity);
-void cluster_gossip(struct core *core, node_id peer, struct slice gossip);
+void cluster_gossip(struct core *core, node_id id, struct slice bytes);
 
 /* A managed block was committed by this node on `holders` only, out of `replicas`. */
 void cluster_write_degraded(struct core *core, const struct block_key *key,

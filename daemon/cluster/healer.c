@@ -429,7 +429,7 @@ void healer_free(struct core *core)
 	if (healer->roll_call)
 		roll_call_cancel(healer->roll_call);
 	while (healer->tasks)
-		task_free(healer->tasks);
+		task_free(healer->tasks); /* NOLINT(clang-analyzer-unix.Malloc): uthash */
 	timer_stop(core, &healer->dispatch);
 	free(healer);
 }

@@ -30,8 +30,8 @@ void udp_close(struct udp *udp);
 /* As in struct net. */
 int udp_send_burst(struct udp *udp, struct endpoint to, const struct iovec *parts,
 		   size_t part_count, size_t datagram_bytes);
-int udp_join(struct udp *udp, uint32_t group);
-void udp_leave(struct udp *udp, uint32_t group);
+int udp_join(struct udp *udp, uint32_t address);
+void udp_leave(struct udp *udp, uint32_t address);
 struct net_facts udp_facts(const struct udp *udp);
 
 struct counter_list udp_counters(const struct udp *udp);
