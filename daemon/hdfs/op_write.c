@@ -152,7 +152,7 @@ static void raise_barrier(struct session *session, barrier_call *barrier)
 static void flush_if_due(struct session *session)
 {
 	struct pipeline *pipeline = session->state;
-	if (pipeline->newest && !pipeline->barriers)
+	if (pipeline->newest && !pipeline->barriers && !pipeline->got_last)
 		raise_barrier(session, replica_flush_async);
 }
 

@@ -244,8 +244,13 @@ START_TEST(a_blocks_last_packet_is_acknowledged_once_the_namenode_knows_it)
 	op.chunking = &chunking;
 	evbuffer_add(client->output, (uint8_t[]){0, 28, OP_WRITE}, 3);
 	put_delimited(client->output, &op.base);
-	put_packet(client->output, &(struct packet){.last = true});
 	rig_settle(rig);
+	put_packet(client->output, &(struct packet){.last = true, .data = slice_view("x", 1)});
+	rig_turn(rig);
+	while (rig->replica->calls)
+		stub_answer(rig->replica, REPLICA_OK, NULL);
+	rig_turn(rig);
+	ck_assert(!rig->replica->calls);
 	post(REPLICA_EVENT_STORED);
 	expect_change(PB__CHANGE__KIND__RECEIVED);
 	const struct gateway_counters *counters = &rig->gateway->counters;

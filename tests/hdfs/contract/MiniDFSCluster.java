@@ -16,6 +16,8 @@ public class MiniDFSCluster {
 
     private MiniDFSCluster(Configuration conf) {
         this.conf = conf;
+        // With the tests' 1 KiB, thousands of blocks take minutes. Their files still span several.
+        conf.setLong("dfs.blocksize", Math.max(conf.getLongBytes("dfs.blocksize", 0), 16384));
     }
 
     public static class Builder {

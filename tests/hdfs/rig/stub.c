@@ -1,5 +1,6 @@
 #include "hdfs/rig/stub.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -14,6 +15,7 @@ enum { STREAM_STEP_BYTES = 1000 /* no multiple of a chunk */ };
 struct replica_writer {
 	struct replica *replica;
 	struct replica_block block;
+	bool committed;
 	char nodes[sizeof((struct node_list){0}).text];
 };
 
@@ -158,6 +160,8 @@ void replica_writer_close(struct replica_writer *writer)
 static struct stub_call *add_write(struct replica_writer *writer, const char *name,
 				   replica_done *done, void *context)
 {
+	assert(!writer->committed);
+	writer->committed = strcmp(name, "commit") == 0;
 	struct stub_call *call = add_call(writer->replica, name, &writer->block, done, context);
 	call->writer = writer;
 	return call;
