@@ -66,7 +66,7 @@ static double probing_rate(const struct capacity *capacity)
 	double trust = (double)MIN(capacity->measure_count, CAPACITY_MEASURES) / CAPACITY_MEASURES;
 	double age =
 		(double)capacity->probed_ns / (PROBE_NS * trust * (capacity->gentleness ? 3 : 1));
-	return capacity->known * (capacity->gentleness ? 0.97 : 0.98) * exp(0.02 * age * age * age);
+	return capacity->known * (capacity->gentleness ? 0.97 : 0.99) * exp(0.02 * age * age * age);
 }
 
 /* TCP keeps a queue standing whatever we do, so a queue alone never takes our part from us. */

@@ -114,14 +114,16 @@ static struct report report_of(const struct rmp *rmp, const struct inbound *inbo
 {
 	const struct bottleneck *downlink = &rmp->downlink;
 	size_t streams = downlink->claim_count + !inbound->claim.active;
+	size_t socket_bytes = facts->receive_buffer_bytes / streams;
 	return (struct report){
 		.stream = inbound->id,
 		.horizon = inbound->horizon,
 		.delivered = inbound->frames.first,
 		.share_bytes_per_s = (uint64_t)bottleneck_share(downlink, &inbound->claim),
 		/* A sender may overshoot its window by a burst. */
-		.window_bytes = (uint32_t)(facts->receive_buffer_bytes * UINT64_C(3) / 4 / streams),
-		.credit_bytes = (uint32_t)MAX(rmp_budget_bytes(rmp) / streams, LEAST_CREDIT_BYTES),
+		.window_bytes = (uint32_t)(socket_bytes - MIN(socket_bytes / 2, BURST_BYTES_MAX)),
+		.credit_bytes =
+			(uint32_t)MAX(2 * rmp_budget_bytes(rmp) / streams, LEAST_CREDIT_BYTES),
 		.probe_round = inbound->probe_round,
 		.probe_bytes = inbound->probe_bytes,
 		.gentleness = (uint8_t)downlink->capacity.gentleness,
@@ -140,7 +142,8 @@ static bool is_news(const struct rmp *rmp, const struct inbound *inbound,
 	    (share < 0.98 * inbound->reported_share || share > 1.05 * inbound->reported_share))
 		return true;
 	double worth = fmax(share * REPORT_NS / SECOND, LEAST_REPORT_BYTES);
-	worth = fmin(worth, MIN(report->window_bytes, report->credit_bytes) / 4.0);
+	double allowed = MIN(report->window_bytes, report->credit_bytes);
+	worth = fmin(worth, fmax(allowed / 8, fmin(allowed / 2, BURST_BYTES_MAX)));
 	return (double)inbound->unreported_bytes >= worth ||
 	       (inbound->unreported_bytes && rmp->now_ns >= inbound->reported_ns + REPORT_GAP_NS);
 }

@@ -102,7 +102,13 @@ static double batch_bytes(const struct rmp_stream *stream, const struct limits *
 		       : 0;
 }
 
-/* The allowance is what a late wake-up may make up for. */
+/* What a late wake-up may make up for. */
+static double catch_up_bytes(const struct rmp_stream *stream, const struct limits *limits)
+{
+	double bytes = fmin(stream->pace * BURST_NS / SECOND, CATCH_UP_BYTES_MAX);
+	return limits->gentleness ? bytes / 2 : bytes + fmin(bytes, BURST_BYTES_MAX);
+}
+
 static void set_pace(struct rmp_stream *stream, const struct limits *limits)
 {
 	struct rmp *rmp = stream->rmp;
@@ -110,11 +116,9 @@ static void set_pace(struct rmp_stream *stream, const struct limits *limits)
 	stream->pace = limits->share;
 	if (limits->multicast_count || !limits->receiver_count)
 		stream->pace = fmin(stream->pace, bottleneck_share(&rmp->uplink, &stream->claim));
-	double most = fmin(stream->pace * BURST_NS / SECOND, CATCH_UP_BYTES_MAX);
+	double most = batch_bytes(stream, limits) + catch_up_bytes(stream, limits);
 	double earned = stream->pace * (double)(rmp->now_ns - stream->paced_ns) / SECOND;
-	stream->allowance_bytes =
-		fmin(stream->allowance_bytes + earned,
-		     batch_bytes(stream, limits) + (limits->gentleness ? most / 2 : most));
+	stream->allowance_bytes = fmin(stream->allowance_bytes + earned, most);
 	stream->paced_ns = rmp->now_ns;
 }
 

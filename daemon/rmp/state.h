@@ -130,7 +130,7 @@ struct rmp {
 	bool delivery_paused;
 };
 
-/* What a node may keep for repair, and again what it may hold undelivered. */
+/* What a node may keep for repair, and half of what it may hold undelivered. */
 static inline size_t rmp_budget_bytes(const struct rmp *rmp)
 {
 	return MIN(MAX(rmp->settings->buffer_bytes / 4, MIB), GIB);

@@ -16,7 +16,7 @@ from harness import ROOT, Cluster, Node, run, wait_for
 from harness.plot import line_plot
 from harness.transport import counters, interface_bytes, path_to, writing
 
-SECONDS = float(os.environ.get("BENCH_SECONDS", 4))
+SECONDS = float(os.environ.get("BENCH_SECONDS", 5))
 LINK_MB_PER_S = 119.5
 LOSS_MAX = 0.001
 PAYLOAD_PART = 1444 / 1472  # an offloaded burst is counted without its UDP and IP headers

@@ -326,7 +326,7 @@ START_TEST(a_stalled_disk_stops_delivery_within_the_buffer)
 	struct flow *flow = flow_offer(FLOW(rig, 0, 1, 2), 8 * MIB);
 	rig_run(rig, SECOND);
 	ck_assert_uint_eq(flow->receivers[0].bytes, 0);
-	ck_assert_uint_lt(flow->bytes, 2 * MIB);
+	ck_assert_uint_le(flow->bytes, stalled->settings.buffer_bytes / 2 + 64 * KIB);
 	stalled->sink.buffered_bytes = 0;
 	station_enter(stalled);
 	rig_deliver(rig, 200 * MILLISECOND);

@@ -4,7 +4,7 @@
 
 #include "sim/model/network.h"
 
-enum { RIG_STATIONS_MAX = 256, RIG_FLOWS_MAX = 512, RIG_BUFFER_BYTES = 32 * 1024 * 1024 };
+enum { RIG_STATIONS_MAX = 256, RIG_FLOWS_MAX = 512, RIG_BUFFER_BYTES = 16 * 1024 * 1024 };
 
 #define MBIT UINT64_C(1000000)
 #define GBIT (1000 * MBIT)
