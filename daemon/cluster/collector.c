@@ -1,6 +1,6 @@
 /*
  * A round covers the tombstones that this node had when the round began. It ends when
- *  - the grace time has passed, so that a late writer still meets them;
+ *  - they have been kept for a while, so that a late writer still meets them;
  *  - every member lists the same members, and has acknowledged them; and
  *  - this node has since read each member's changes to the end. Otherwise it would find them
  *    there as news, and the two would hand them back and forth for ever.
@@ -13,7 +13,12 @@
 #define CHECK_NS SECOND
 #define SLICE_PAUSE_NS MILLISECOND
 
-enum { SLICE_VISITS = 1024 };
+enum {
+	SLICE_VISITS = 1024,
+	/* Past either, tombstones crowd the disks (0.5%, at 100 bytes each) or the memory. */
+	CAPACITY_BYTES_PER_TOMBSTONE = 20000,
+	TOMBSTONES_KEPT_MAX = 1000000,
+};
 
 enum phase { PHASE_IDLE, PHASE_MARKING, PHASE_WAITING, PHASE_COLLECTING };
 
@@ -97,6 +102,14 @@ static void collect(struct collector *collector)
 	}
 }
 
+static uint64_t retention_ns(const struct core *core)
+{
+	struct store_load load = store_load(core->store);
+	uint64_t room =
+		MIN(load.capacity_bytes / CAPACITY_BYTES_PER_TOMBSTONE, TOMBSTONES_KEPT_MAX);
+	return load.tombstone_count > room ? 0 : core->settings->rebuild_after_ns;
+}
+
 static void step(struct timer *timer)
 {
 	struct collector *collector = CONTAINER_OF(timer, struct collector, timer);
@@ -113,7 +126,7 @@ static void step(struct timer *timer)
 		mark(collector);
 	} else if (collector->phase != PHASE_IDLE) {
 		bool due = everyone_has_them(collector) &&
-			   core->now_ns - collector->marked_ns >= core->settings->rebuild_after_ns;
+			   core->now_ns - collector->marked_ns >= retention_ns(core);
 		collector->phase = due ? PHASE_COLLECTING : PHASE_WAITING;
 		if (due)
 			collect(collector);

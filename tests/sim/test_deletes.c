@@ -93,6 +93,22 @@ START_TEST(tombstones_do_not_pile_up_or_go_round_for_ever)
 	stock_free(stock);
 }
 
+START_TEST(tombstones_are_kept_for_the_grace_time_unless_they_crowd_the_disk)
+{
+	struct fleet *fleet = fleet_new(1, (struct fleet_options){.drive = DRIVE_SSD(64 * MIB)});
+	struct stock *stock = stock_new(fleet, 10);
+	stock_add(stock, NULL, NULL, 4000);
+	while (stock->count > 3000)
+		must_delete(node(stock, 1), &stock->keys[--stock->count]);
+	world_run(&fleet->world, COLLECTION_NS);
+	ck_assert_uint_eq(tombstones(fleet), 3000);
+	while (stock->count)
+		must_delete(node(stock, 1), &stock->keys[--stock->count]);
+	world_run(&fleet->world, COLLECTION_NS);
+	ck_assert_uint_lt(tombstones(fleet), 3 * 64 * MIB / 20000);
+	stock_free(stock);
+}
+
 START_TEST(a_node_that_restarts_alone_serves_after_a_short_wait)
 {
 	struct stock *stock = start(3);
@@ -222,6 +238,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests,
 		       a_block_deleted_while_a_holder_is_away_stays_deleted_through_compaction);
 	tcase_add_test(tests, tombstones_do_not_pile_up_or_go_round_for_ever);
+	tcase_add_test(tests, tombstones_are_kept_for_the_grace_time_unless_they_crowd_the_disk);
 	tcase_add_test(tests, a_node_that_restarts_alone_serves_after_a_short_wait);
 	tcase_add_test(tests, a_delete_overtakes_a_rebuild);
 	tcase_add_loop_test(
