@@ -18,7 +18,8 @@ enum form { FORM_UNUSED, FORM_BARE, FORM_PLAIN, FORM_FULL };
 
 enum {
 	SLAB_ENTRIES = 255,
-	STATE_RECORD_BYTES = 36, /* about, without the pool's name and the replicas */
+	STATE_RECORD_BYTES = 27, /* about, without the pool's name and the copy */
+	COPY_FIELDS_BYTES = 9,   /* about, without the replicas */
 	RECORD_COPIES = 3,       /* two in its batch, one in the summary */
 	ALONE = 1,               /* tags an entry that shares the high half of its ID with none */
 };
@@ -105,8 +106,9 @@ static struct label *new_label(struct index *index, const struct label_key *key)
 	memcpy(&label->key, key, sizeof *key);
 	label->pool = *slot;
 	label->pool->labels++;
-	label->state_bytes = RECORD_COPIES * (STATE_RECORD_BYTES + strlen(key->pool) +
-					      key->replicas.count * sizeof(node_id));
+	size_t replicas = key->replicas.count;
+	size_t copy_bytes = replicas ? COPY_FIELDS_BYTES + replicas * sizeof(node_id) : 0;
+	label->state_bytes = RECORD_COPIES * (STATE_RECORD_BYTES + strlen(key->pool) + copy_bytes);
 	Word_t number = 0;
 	JudyLFirstEmpty(index->label_ids, &number, PJE0);
 	label->number = number;

@@ -222,6 +222,7 @@ struct scan_result {
 	uint32_t segment;
 	enum segment_kind kind;
 	uint64_t serial, sequence;
+	uint64_t freed_serial; /* batches up to this one count for nothing here */
 	uint32_t run, end;
 	struct slice table; /* borrowed */
 	bool damaged;       /* it should be rewritten */

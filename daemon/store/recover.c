@@ -234,6 +234,8 @@ static void take_segment(struct volume *volume, const struct scan_result *result
 	struct store *store = volume->store;
 	struct segment *segment = &volume->segments[result->segment];
 	segment->allocated = true;
+	/* A mark can outlive the segment whose serial it bears, and must not void the next use. */
+	volume->journal.serial = MAX(volume->journal.serial, result->freed_serial);
 	volume->journal.run = MAX(volume->journal.run, result->run);
 	store->sequence = MAX(store->sequence, result->sequence);
 	if (result->kind == SEGMENT_FREE)

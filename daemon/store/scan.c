@@ -328,6 +328,7 @@ static void on_end(struct transfer *transfer, const struct error *error)
 	if (!frame_at(scan, scan->volume->segment_bytes - FRAME_BYTES, footer))
 		*footer = (struct frame){0};
 	scan->has_footer = footer->kind == FRAME_SUMMARY;
+	scan->result.freed_serial = footer->kind == FRAME_FREE ? footer->serial : 0;
 	if (!scan->has_footer) {
 		read_window(scan, 0, SECTOR_BYTES, on_first_sector);
 		return;

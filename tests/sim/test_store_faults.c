@@ -176,6 +176,30 @@ START_TEST(a_block_that_holds_a_log_passes_for_no_record)
 }
 END_TEST
 
+START_TEST(a_segment_is_reused_under_a_serial_past_its_free_marks)
+{
+	struct drive *drive = fill(1, 1);
+	store_rig_kill(&rig);
+	struct stamp stamp = rig.model.disks.facts(&rig.model.disks, 0).stamp;
+	struct frame mark = {FRAME_FREE, howmany(drive_file_bytes(drive), stamp.segment_bytes),
+			     .bytes = SECTOR_BYTES, .serial = 100};
+	for (; mark.offset < stamp.segment_bytes;
+	     mark.offset += stamp.segment_bytes - SECTOR_BYTES) {
+		uint8_t sector[SECTOR_BYTES] = {0};
+		frame_encode(&mark, stamp.secret, sector);
+		frame_encode(&mark, stamp.secret, sector + SECTOR_BYTES - FRAME_BYTES);
+		drive_poke(drive, mark.segment * stamp.segment_bytes + mark.offset, sector,
+			   sizeof sector);
+	}
+	store_rig_start(&rig);
+	for (uint32_t i = 0; i < 20; i++) {
+		ck_assert(!rig_put(&rig, rig_key(i), 1, LENGTH));
+		store_rig_restart(&rig);
+		ck_assert(!rig_check(&rig, rig_key(i), 1, LENGTH));
+	}
+}
+END_TEST
+
 static uint32_t put_until_full(uint32_t first, uint64_t length)
 {
 	enum replica_code code;
@@ -300,6 +324,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, an_unreadable_sector_damages_only_its_block);
 	tcase_add_test(tests, a_wiped_stretch_loses_only_what_it_held_and_changes_the_epoch);
 	add_seeded_test(tests, steady_rot_never_yields_other_bytes, 5);
+	tcase_add_test(tests, a_segment_is_reused_under_a_serial_past_its_free_marks);
 	tcase_add_test(tests, a_block_that_holds_a_log_passes_for_no_record);
 	tcase_add_loop_test(tests, a_full_disk_refuses_writes_but_starts_reads_deletes_and_recovers,
 			    0, 2);
