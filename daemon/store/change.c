@@ -3,6 +3,14 @@
 
 #include "store/internal.h"
 
+enum { FORGETTINGS_MAX = 65536, FORGETTING_BYTES = 100 /* about, in the log */ };
+
+struct forgetting {
+	STAILQ_ENTRY(forgetting) link;
+	struct block_key key;
+	uint64_t generation;
+};
+
 static int weight_of(const struct block *block)
 {
 	return (block->entry != NULL) + !block_is_void(block) + (block->copy.state != COPY_ABSENT);
@@ -164,7 +172,7 @@ void store_drop(struct store *store, const struct block_key *key, uint64_t gener
 	end(store, volume, &block, drops, done, context);
 }
 
-void store_forget_tombstone(struct store *store, const struct block_key *key, uint64_t generation)
+static void forget(struct store *store, const struct block_key *key, uint64_t generation)
 {
 	struct block block;
 	store_get(store, key, &block);
@@ -180,6 +188,36 @@ void store_forget_tombstone(struct store *store, const struct block_key *key, ui
 		block.buried = 0;
 		block.fence = frees_fence ? 0 : block.fence;
 		block_save(volume, &block);
+	}
+}
+
+/* Tombstones are collected in bursts, which would push a crowded disk past its size. */
+void store_forget_tombstone(struct store *store, const struct block_key *key, uint64_t generation)
+{
+	struct block block;
+	struct volume *volume = store_get(store, key, &block);
+	if (!volume || volume->forgetting_count == FORGETTINGS_MAX ||
+	    upkeep_admits(volume, FORGETTING_BYTES)) {
+		forget(store, key, generation);
+		return;
+	}
+	struct forgetting *later = NEW(struct forgetting);
+	*later = (struct forgetting){.key = *key, generation};
+	STAILQ_INSERT_TAIL(&volume->forgettings, later, link);
+	volume->forgetting_count++;
+}
+
+void forgettings_poll(struct volume *volume)
+{
+	bool works = volume->state == VOLUME_WORKING;
+	struct forgetting *first;
+	while ((first = STAILQ_FIRST(&volume->forgettings)) &&
+	       (!works || upkeep_is_hopeless(volume) || upkeep_admits(volume, FORGETTING_BYTES))) {
+		STAILQ_REMOVE_HEAD(&volume->forgettings, link);
+		volume->forgetting_count--;
+		if (works)
+			forget(volume->store, &first->key, first->generation);
+		free(first);
 	}
 }
 

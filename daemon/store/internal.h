@@ -123,6 +123,9 @@ struct volume {
 	uint64_t settle_ns; /* when what nobody waits for is written and synced too */
 	uint64_t client_ns; /* when a client last gave it work */
 
+	STAILQ_HEAD(, forgetting) forgettings; /* that wait for compaction */
+	size_t forgetting_count;
+
 	struct recovery *recovery;
 	struct upkeep *upkeep;
 };
@@ -258,6 +261,7 @@ void block_describe(struct store *store, struct block *block, struct record *rec
 void block_save(struct volume *volume, struct block *block);
 void copy_cut(struct volume *volume, struct copy *copy, uint64_t length);
 void copy_remove(struct volume *volume, struct copy *copy);
+void forgettings_poll(struct volume *volume); /* of a failed disk: lets them go */
 void store_found_damage(struct volume *volume, const struct block_key *key, uint64_t writer);
 
 /* writer.c */
@@ -284,5 +288,6 @@ void notes_free(void **notes);
 void upkeep_start(struct volume *volume);
 uint64_t upkeep_poll(struct volume *volume);
 bool upkeep_admits(struct volume *volume, size_t bytes); /* false: the bytes wait for compaction */
+bool upkeep_is_hopeless(const struct volume *volume);    /* no segment is worth compacting */
 void upkeep_describe(const struct volume *volume, json_t *disk);
 void upkeep_free(struct volume *volume);

@@ -156,6 +156,7 @@ static uint64_t poll_volume(struct volume *volume)
 	}
 
 	bool settle = now_ns >= volume->settle_ns;
+	forgettings_poll(volume);
 	writers_poll(volume, settle);
 	uint64_t wake_ns = upkeep_poll(volume);
 	if (volume->state != VOLUME_WORKING)

@@ -148,6 +148,11 @@ bool upkeep_admits(struct volume *volume, size_t bytes)
 	return false;
 }
 
+bool upkeep_is_hopeless(const struct volume *volume)
+{
+	return volume->upkeep->hopeless;
+}
+
 static void refuse_if_stuck(struct volume *volume)
 {
 	struct journal *journal = &volume->journal;

@@ -34,6 +34,7 @@ struct volume *volume_new(struct store *store, size_t number)
 	volume->batch_max_bytes = MIN(volume->segment_bytes / 4, EXTENT_MAX_BYTES + 128 * KIB);
 	journal_init(&volume->journal);
 	TAILQ_INIT(&volume->ready_writers);
+	STAILQ_INIT(&volume->forgettings);
 	volume_grow(volume, howmany(volume->facts.file_bytes, volume->segment_bytes));
 	return volume;
 }
@@ -123,6 +124,7 @@ void volume_fail(struct volume *volume, const char *format, ...)
 	volume->state = VOLUME_FAILED;
 	index_clear(&volume->index);
 	notes_free(&volume->notes);
+	forgettings_poll(volume);
 	writers_fail(volume, &volume->failure);
 	if (store->ready && !store->closing)
 		roster_update(store, false);

@@ -130,7 +130,8 @@ def written_per_byte(disk_bytes: int, size: int) -> float:
         node = cluster[1]
         count = 10 * disk_bytes // size
         churn(node, size, 32 if size < MIB else 4, count, disk_bytes * 7 // 10 // size)
-        assert (node.disks[0] / "log").stat().st_size <= disk_bytes
+        log_bytes = (node.disks[0] / "log").stat().st_size
+        assert log_bytes <= disk_bytes, f"the log grew to {log_bytes} bytes"
         return counter(node, "disk_written_bytes") / (count * size)
 
 
