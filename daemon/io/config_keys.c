@@ -245,7 +245,7 @@ static bool read_groups(const struct config_key *key, char *text, struct config_
 	if (base.address % settings->multicast_count)
 		return REFUSE("%s is not the first address of a /%" PRIu64, text, prefix);
 	/* These share their Ethernet addresses with 224.0.0.*, which snooping must leave alone. */
-	if (!(base.address & 0x7fff00) && prefix > 16) /* in a wide range they are skipped */
+	if (!(base.address & 0x7fff00) && prefix >= 16) /* in a wide range they are skipped */
 		return REFUSE("switches flood x.0.0.* and x.128.0.* to every port; "
 			      "choose a range without them, such as %s",
 			      key->fallback);

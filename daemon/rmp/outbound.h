@@ -62,9 +62,9 @@ struct rmp_stream {
 };
 
 #define FOR_EACH_RECEIVER(receiver, stream) \
-	for (typeof(&(stream)->receivers[0]) receiver = (stream)->receivers; \
-	     receiver < (stream)->receivers + (stream)->receiver_count; receiver++) \
-		if (receiver->peer)
+	for (typeof (&(stream)->receivers[0])(receiver) = (stream)->receivers; \
+	     (receiver) < (stream)->receivers + (stream)->receiver_count; (receiver)++) \
+		if ((receiver)->peer)
 
 /* outbound.c */
 uint64_t outbound_poll(struct rmp *rmp);

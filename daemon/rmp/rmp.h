@@ -70,7 +70,7 @@ struct rmp_stream *rmp_stream_open(struct rmp *rmp, const struct node_set *recei
 				   rmp_fill *fill, void *owner);
 void rmp_stream_wake(struct rmp_stream *stream);
 /* Goes on without that receiver, for good. A peer_down does the same. */
-void rmp_stream_leave_behind(struct rmp_stream *stream, node_id receiver);
+void rmp_stream_leave_behind(struct rmp_stream *stream, node_id id);
 /* Receivers divide their capacity by weight (1 by default), after the reserved rates in use. */
 void rmp_stream_set_claim(struct rmp_stream *stream, double weight, uint64_t reserved_bytes_per_s);
 /* `fill` is not called again. What was filled is still delivered, then the stream ends. */
@@ -81,8 +81,8 @@ size_t rmp_frame_room(const struct rmp_frame *frame);
 void rmp_frame_add(struct rmp_frame *frame, struct message message);
 
 /* For this node itself: the capacity of its own link. */
-struct rmp_path rmp_path(const struct rmp *rmp, node_id peer);
-const char *rmp_why_down(const struct rmp *rmp, node_id peer); /* as of the last attempt */
+struct rmp_path rmp_path(const struct rmp *rmp, node_id id);
+const char *rmp_why_down(const struct rmp *rmp, node_id id); /* as of the last attempt */
 struct counter_list rmp_counters(const struct rmp *rmp);
 /*
  * {"groups", "streams_out", "streams_in", "send_capacity_bytes_per_s",
@@ -96,11 +96,11 @@ json_t *rmp_describe(const struct rmp *rmp);
 /* The host's calls. */
 
 /* Both ends get the same fresh `secret`, from the TLS exporter. */
-void rmp_link_up(struct rmp *rmp, node_id peer, const uint8_t secret[LINK_SECRET_BYTES],
+void rmp_link_up(struct rmp *rmp, node_id id, const uint8_t secret[LINK_SECRET_BYTES],
 		 uint64_t now_ns);
 /* Also after each failed attempt to connect, so that `why` stays current. */
-void rmp_link_down(struct rmp *rmp, node_id peer, const char *why, uint64_t now_ns);
-void rmp_link_message(struct rmp *rmp, node_id peer, enum lane lane, struct message message,
+void rmp_link_down(struct rmp *rmp, node_id id, const char *why, uint64_t now_ns);
+void rmp_link_message(struct rmp *rmp, node_id id, enum lane lane, struct message encoded,
 		      uint64_t now_ns);
 /* Datagrams of `datagram_bytes` each, the last perhaps shorter. `arrived_ns`: see net_facts. */
 void rmp_datagrams(struct rmp *rmp, struct slice burst, size_t datagram_bytes, uint64_t arrived_ns,

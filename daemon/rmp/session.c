@@ -235,31 +235,36 @@ static void take_heartbeat(struct rmp *rmp, struct rmp_peer *peer,
 	}
 }
 
-/* Returns the counter of what is wrong with it, if anything is. */
-static struct counter *open_signal(struct rmp *rmp, struct slice datagram, struct rmp_peer **from,
-				   struct signal *signal, uint8_t plain[SIGNAL_BYTES_MAX])
+static bool reject(struct counter *fault)
+{
+	fault->value++;
+	return false;
+}
+
+static bool open_signal(struct rmp *rmp, struct slice datagram, struct rmp_peer **from,
+			struct signal *signal, uint8_t plain[SIGNAL_BYTES_MAX])
 {
 	struct signal_header header;
 	struct codec codec = codec_decoder((struct message){.head = datagram});
 	signal_header_layout(&codec, &header);
 	if (codec.failed || datagram.length > SIGNAL_BYTES_MAX)
-		return &rmp->counters.datagrams_malformed;
+		return reject(&rmp->counters.datagrams_malformed);
 	*from = session_find(rmp, header.sender);
 	if (!session_is_usable(*from))
-		return &rmp->counters.datagrams_foreign;
+		return reject(&rmp->counters.datagrams_foreign);
 
 	struct session *session = &(*from)->session;
 	struct slice sealed =
 		slice_part(datagram, codec.position, datagram.length - codec.position);
 	if (!seal_open(&session->opening, header.counter, slice_part(datagram, 0, codec.position),
 		       sealed, plain))
-		return &rmp->counters.datagrams_unauthentic;
+		return reject(&rmp->counters.datagrams_unauthentic);
 	if (header.counter <= session->received_counter)
-		return &rmp->counters.signals_stale;
+		return reject(&rmp->counters.signals_stale);
 	session->received_counter = header.counter;
 	struct message body = {.head = slice_view(plain, sealed.length - SEAL_TAG_BYTES)};
-	return codec_decode(signal_layout, body, signal) ? NULL
-							 : &rmp->counters.datagrams_malformed;
+	return codec_decode(signal_layout, body, signal) ||
+	       reject(&rmp->counters.datagrams_malformed);
 }
 
 void session_receive_signal(struct rmp *rmp, struct slice datagram, uint64_t arrived_ns)
@@ -267,11 +272,8 @@ void session_receive_signal(struct rmp *rmp, struct slice datagram, uint64_t arr
 	uint8_t plain[SIGNAL_BYTES_MAX];
 	struct rmp_peer *peer = NULL;
 	struct signal signal = {0};
-	struct counter *fault = open_signal(rmp, datagram, &peer, &signal, plain);
-	if (fault) {
-		fault->value++;
+	if (!open_signal(rmp, datagram, &peer, &signal, plain))
 		return;
-	}
 	session_hear(rmp, peer);
 	if (arrived_ns) {
 		peer->session.datagram_heard_ns = rmp->now_ns;

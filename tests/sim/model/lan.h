@@ -93,8 +93,8 @@ void switch_transmit(struct port *from, size_t wire_bytes, uint64_t *first_ns, u
 uint64_t switch_forward(struct parcel *parcel);
 int switch_send_burst(struct net *net, struct endpoint to, const struct iovec *parts,
 		      size_t part_count, size_t datagram_bytes);
-int switch_join(struct net *net, uint32_t group);
-void switch_leave(struct net *net, uint32_t group);
+int switch_join(struct net *net, uint32_t address);
+void switch_leave(struct net *net, uint32_t address);
 void switch_leave_all(struct port *port);
 
 /* cables.c */
