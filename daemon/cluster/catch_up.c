@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cluster/cluster.h"
 #include "cluster/healer.h"
 #include "replicate/replicate.h"
 #include "store/store.h"
@@ -100,6 +101,17 @@ static void serve_superseded(struct core *core, const struct rpc_caller *caller 
 	if (cluster_decode(core, change_layout, body, &change) &&
 	    change.kind == CHANGE_GENERATION && !block_is_managed(&change.key))
 		learn_generation(core, &change);
+}
+
+/* To all, since a copy that its owner ordered is not in the set that the others record. */
+void cluster_generation_opened(struct core *core, const struct block_key *key, uint64_t generation,
+			       const struct node_set *replicas)
+{
+	struct change change = {.key = *key, .kind = CHANGE_GENERATION, .generation = generation};
+	FOR_EACH_PEER (peer, core)
+		if (!node_set_has(replicas, peer->member.id))
+			rpc_notify(core, peer->member.id, REQUEST(CLUSTER_SUPERSEDED),
+				   change_layout, &change);
 }
 
 /* The peer may have come by its stale copy after it read of the newer one here. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cluster/cluster.h"
 #include "replicate/locate.h"
 #include "replicate/read.h"
 #include "replicate/write_state.h"
@@ -150,17 +151,6 @@ static bool adopt_base(struct preparation *preparation, const struct findings *f
 	return true;
 }
 
-/* Replicas of the old generation that the new one does not use must not serve it unawares. */
-static void fence_former_replicas(struct write *write, const struct block_info *old)
-{
-	struct block_query query = {write->opening.key, write->opening.lineage.generation,
-				    .fences = true};
-	for (size_t i = 0; i < old->replicas.count; i++)
-		if (!node_set_has(&write->opening.replicas, old->replicas.nodes[i]))
-			rpc_notify(write->core, old->replicas.nodes[i], PEER_PREPARE,
-				   block_query_layout, &query);
-}
-
 static void ask(struct timer *timer);
 
 static bool rival_may_leave(struct preparation *preparation)
@@ -202,7 +192,9 @@ static void answered(struct survey *survey)
 		return;
 	}
 	if (best)
-		fence_former_replicas(write, best);
+		cluster_generation_opened(write->core, &write->opening.key,
+					  write->opening.lineage.generation,
+					  &write->opening.replicas);
 	equalise(preparation, &findings);
 }
 
