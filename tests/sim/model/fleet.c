@@ -146,8 +146,9 @@ static void tell_world(struct world *world, enum log_level level, struct log_fie
 	va_end(arguments);
 }
 
-static void write_log(struct log *log, enum log_level level, struct log_fields fields,
-		      const char *format, va_list arguments)
+__attribute__((format(printf, 4, 0))) static void write_log(struct log *log, enum log_level level,
+							    struct log_fields fields,
+							    const char *format, va_list arguments)
 {
 	struct machine *machine = CONTAINER_OF(log, struct machine, log);
 	char line[1024];
