@@ -13,8 +13,10 @@ static int sooner(const struct happening *a, const struct happening *b)
 
 RB_GENERATE_INTERNAL(agenda, happening, link, sooner, UNUSED static) // NOLINT: library code
 
-__attribute__((format(printf, 4, 0))) static void print_log(struct log *log, enum log_level level UNUSED, struct log_fields fields,
-		      const char *format, va_list arguments)
+__attribute__((format(printf, 4, 0))) static void print_log(struct log *log,
+							    enum log_level level UNUSED,
+							    struct log_fields fields,
+							    const char *format, va_list arguments)
 {
 	if (!getenv("SIM_LOG"))
 		return;
