@@ -20,7 +20,7 @@ void cluster_gossip(struct core *core, node_id id, struct slice bytes);
 /* A managed block was committed by this node on `holders` only, out of `replicas`. */
 void cluster_write_degraded(struct core *core, const struct block_key *key,
 			    const struct node_set *replicas, const struct node_set *holders);
-/* A caller-owned block is rewritten on `replicas`. No other node may serve it unawares. */
+/* A caller-owned block is rewritten, which `replicas` know. No other may serve it unawares. */
 void cluster_generation_opened(struct core *core, const struct block_key *key, uint64_t generation,
 			       const struct node_set *replicas);
 void cluster_block_damaged(struct core *core, const struct block_key *key);

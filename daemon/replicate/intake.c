@@ -5,6 +5,7 @@
 #include <uthash.h>
 
 #include "base/memory.h"
+#include "cluster/cluster.h"
 #include "cluster/members.h"
 #include "replicate/events.h"
 #include "replicate/locate.h"
@@ -29,7 +30,7 @@ struct intake {
 	struct store_writer *writer; /* NULL once aborted, when only `hh` still lists the intake */
 	uint64_t kept_length, length;
 	uint64_t barriers, reached;
-	bool committing;
+	bool committing, rewrites;
 	UT_hash_handle hh, by_key;
 };
 
@@ -92,6 +93,11 @@ static void progressed(void *context, const struct store_progress *progress)
 	struct intake *intake = context;
 	struct core *core = intake->core;
 	if (progress->barrier > intake->reached) {
+		/* A holder of the old generation may be within this node's reach, and not the
+		 * writer's. */
+		if (intake->rewrites && (!intake->reached || intake->committing))
+			cluster_generation_opened(core, &intake->key, intake->lineage.generation,
+						  &(struct node_set){1, {core->settings->self}});
 		intake->reached = progress->barrier;
 		receipt_send(core, intake->name.sender, intake->name.write, intake->reached, NULL);
 	}
@@ -202,6 +208,8 @@ static struct intake *open_intake(struct core *core, struct intake_name name, ui
 				  opening->lineage,
 				  .kept_length = opening->kept_length,
 				  .length = opening->kept_length};
+	intake->rewrites =
+		!managed && store_lookup(core->store, &opening->key).state != COPY_ABSENT;
 	intake->writer = store_write_open(core->store, &write, progressed, intake, error);
 	if (!intake->writer) {
 		free(intake);

@@ -187,7 +187,9 @@ START_TEST(an_extra_copy_is_not_served_once_the_block_is_rewritten)
 	struct call copy = {0};
 	call_block(&copy, node(stock, 1), block_copy, &(struct block_request){key, 1, extra});
 	ck_assert_int_eq(call_wait(&copy), REPLICA_OK);
+	network_block(node(stock, 1)->port, node(stock, 4)->port, _i);
 	must_write(node(stock, 1), owned_write(1, 2, nodes), 2, 6000);
+	world_run(&stock->fleet->world, (uint64_t)_i * MILLISECOND);
 	must_read(node(stock, 4), &key, 2, 6000);
 	stock_free(stock);
 }
@@ -258,7 +260,7 @@ void add_tests(TCase *tests)
 		tests, a_repair_of_an_old_generation_that_lands_late_does_not_replace_the_new_one,
 		0, 6);
 	tcase_add_test(tests, a_stale_copy_is_served_only_until_its_node_reconnects);
-	tcase_add_test(tests, an_extra_copy_is_not_served_once_the_block_is_rewritten);
+	tcase_add_loop_test(tests, an_extra_copy_is_not_served_once_the_block_is_rewritten, 0, 2);
 	tcase_add_test(tests, a_removed_node_that_missed_a_delete_is_refused_until_it_is_formatted);
 	tcase_add_test(tests, a_node_removed_by_mistake_may_return_while_its_tombstones_remain);
 }
