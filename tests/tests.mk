@@ -1,6 +1,6 @@
 # Debian's own Python, which is the one that sees Debian's pytest.
 PYTHON ?= /usr/bin/python3
-PYTEST = BUILD=$(BUILD) $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+PYTEST = BUILD=$(BUILD) scripts/pytest $(PYTEST_FLAGS)
 
 .PHONY: test test-system test-lab list-test-programs
 
