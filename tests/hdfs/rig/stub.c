@@ -127,10 +127,10 @@ const char *replica_code_name(enum replica_code code UNUSED)
 	return "failed";
 }
 
-void replica_cancel(struct replica *replica, replica_call call)
+void replica_cancel(struct replica *replica, replica_call number)
 {
 	for (struct stub_call *each = replica->calls; each; each = each->next)
-		each->cancelled |= each->number == call;
+		each->cancelled |= each->number == number;
 }
 
 struct replica_writer *replica_writer_open_async(struct replica *replica,
