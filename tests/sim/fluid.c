@@ -52,11 +52,11 @@ const char *members_name(const struct members *members, node_id id)
 	return members->all[id - 1].name;
 }
 
-struct rmp_path rmp_path(const struct rmp *rmp, node_id peer)
+struct rmp_path rmp_path(const struct rmp *rmp, node_id id)
 {
 	const struct fluid_node *node = (const struct fluid_node *)rmp;
-	uint64_t rate = (uint64_t)fluid_node(node->fluid, peer)->bytes_per_s;
-	return (struct rmp_path){true, 0, peer == node->settings.self ? 0 : ROUND_TRIP_NS, rate,
+	uint64_t rate = (uint64_t)fluid_node(node->fluid, id)->bytes_per_s;
+	return (struct rmp_path){true, 0, id == node->settings.self ? 0 : ROUND_TRIP_NS, rate,
 				 rate};
 }
 

@@ -120,7 +120,7 @@ IGNORED(process, struct replica *replica UNUSED)
 IGNORED(cork, struct replica *replica UNUSED)
 IGNORED(uncork, struct replica *replica UNUSED)
 IGNORED(set_timeout, struct replica *replica UNUSED, unsigned timeout_ms UNUSED)
-IGNORED(resume, struct replica *replica UNUSED, replica_call call UNUSED)
+IGNORED(resume, struct replica *replica UNUSED, replica_call number UNUSED)
 
 const char *replica_code_name(enum replica_code code UNUSED)
 {
