@@ -5,6 +5,7 @@ A run replaces only the figures that it measures; `make performance-page` report
 
 import argparse
 import os
+import signal
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -177,7 +178,8 @@ def run_setup(kind: type[System], setup: str, options: argparse.Namespace) -> No
         cleanup.callback(lab.close)
         system = kind(lab, directory, cleanup)
         system.start()
-        record("versions", kind.name, {system.version(): time.time()})
+        record("versions", kind.name, {system.version(): time.time()}, quietly=True)
+        record("peers", kind.name, {"runs": options.runs}, quietly=True)
         for case in cases:
             figures = getattr(trial_kind(system, options), case)()
             record("peers", kind.name, {f"{setup}.{name}": figures[name] for name in figures})
@@ -192,6 +194,7 @@ def main() -> None:
     parser.add_argument("--mib", type=int, default=512, help="the size of a bulk write")
     parser.add_argument("--seconds", type=int, default=3, help="of a run of small operations")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lab is taken down
     for setup in options.setups:
         for kind in (SYSTEMS[name] for name in options.systems):
             if kind.is_installed():

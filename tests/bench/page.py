@@ -7,7 +7,8 @@ from typing import Callable, NamedTuple, Optional, Sequence
 
 from bench.results import Figures, load
 
-CHART_COLUMNS = 40
+CHART_COLUMNS = 32
+LINK_MB_PER_GBIT = 119.5
 NOT_DURABLE = "MooseFS"  # in its small writes, which are therefore shown and not compared
 
 
@@ -88,17 +89,30 @@ def verdict(times: Optional[float]) -> str:
     return "tie" if 0.95 <= times <= 1.05 else f"{times:.1f}x" + (", loses" if times < 1 else "")
 
 
+def other_cores(figures: Figures) -> str:
+    """What the machine did during the bulk write, outside the system's own processes."""
+    if "gigabit.bulk.mb_per_s" not in figures:
+        return ""
+    machine, own, rate = (figures[f"gigabit.bulk.{name}"]
+                          for name in ("machine_cpu_s_per_gb", "own_cpu_s_per_gb", "mb_per_s"))
+    return f"{max(0, machine - own) * rate / 1000:.1f}"
+
+
 def peers_table() -> str:
     results, versions = load("peers"), load("versions")
     names = sorted(results, key=lambda name: (name != "replicad", name))
     rows = [[row.label, *(number(results[name].get(row.key), row.scale) for name in names),
              verdict(lead(row, results))] for row in PEER_ROWS]
     latest = [max(versions[name], key=versions[name].__getitem__) for name in names]
-    return table(["", *names, "Lead"], [["Version", *latest, ""], *rows])
+    results_in_order = [results[name] for name in names]
+    runs = [f"{figures['runs']:.0f}" for figures in results_in_order]
+    return table(["", *names, "Lead"],
+                 [["Version", *latest, ""], ["Runs behind each median", *runs, ""],
+                  ["Cores busy with other work", *map(other_cores, results_in_order), ""], *rows])
 
 
 def chart() -> str:
-    leads = {row.label.rpartition(",")[0] or row.label: times for row in PEER_ROWS
+    leads = {re.sub(r", (per s|ms|MB/s|s/GB|MiB)$", "", row.label): times for row in PEER_ROWS
              if (times := lead(row, load("peers")))}
     most = max(leads.values())
     return "".join(f"    {label:28}{'#' * max(1, round(CHART_COLUMNS * times / most))} "
@@ -107,7 +121,12 @@ def chart() -> str:
 
 def own_table() -> str:
     figures = load("peers")["replicad"]
-    return table(["", "replicad"], [[row.label, number(figures.get(row.key))] for row in OWN_ROWS])
+    rows = [[row.label, number(figures.get(row.key))] for row in OWN_ROWS]
+    for side in ("sender", "receiver"):
+        if mb_per_cpu_s := figures.get(f"unshaped.bulk.{side}_mb_per_cpu_s"):
+            cores = [number(gbit * LINK_MB_PER_GBIT / mb_per_cpu_s) for gbit in (10, 25)]
+            rows.append([f"Cores that a {side} would need at 10 and 25 Gbit/s", ", ".join(cores)])
+    return table(["", "replicad"], rows)
 
 
 def operations_table() -> str:

@@ -14,9 +14,10 @@ def load(benchmark: str) -> dict[str, Figures]:
     return json.loads(path.read_text()) if path.exists() else {}
 
 
-def record(benchmark: str, subject: str, figures: Mapping[str, float]) -> None:
-    for name, value in figures.items():
-        print(f"{subject:12} {name:40} {value:12.6g}", flush=True)
+def record(benchmark: str, subject: str, figures: Mapping[str, float],
+           quietly: bool = False) -> None:
+    for name in () if quietly else figures:
+        print(f"{subject:12} {name:40} {figures[name]:12.6g}", flush=True)
     everything = load(benchmark)
     everything.setdefault(subject, {}).update(figures)
     (BUILD / "bench").mkdir(exist_ok=True)
