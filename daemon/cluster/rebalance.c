@@ -13,7 +13,7 @@
 /* Little is queued at a time, so that a rebalance stops soon when it is told to. */
 #define QUEUED_BYTES (128 * MIB)
 
-enum { SLICE_VISITS = 1024 };
+enum { SLICE_VISITS = 1024, PASSES = 4 };
 
 struct taker {
 	node_id node;
@@ -25,8 +25,9 @@ struct rebalance {
 	struct timer timer;
 	struct taker *takers;
 	size_t taker_count;
-	double bytes; /* still to give */
-	bool begun, paused;
+	double bytes;                /* still to give */
+	bool begun, paused, yielded; /* to another giver, in this pass */
+	unsigned passes;
 	struct block_key after;
 	size_t visits;
 };
@@ -119,12 +120,15 @@ static bool visit(void *context, const struct block_key *key, const struct block
 		return false;
 	rebalance->begun = true;
 	rebalance->after = *key;
-	if (!block_is_managed(key) || info->state != COPY_SEALED || !info->length ||
-	    !is_first_giver(core, key, &info->replicas))
+	if (!block_is_managed(key) || info->state != COPY_SEALED || !info->length)
 		return true;
 	struct taker *taker = choose_taker(rebalance, info);
 	if (!taker)
 		return true;
+	if (!is_first_giver(core, key, &info->replicas)) {
+		rebalance->yielded = true;
+		return true;
+	}
 	taker->bytes -= (double)info->length;
 	rebalance->bytes -= (double)info->length;
 	healer_add(core, &(struct heal_request){
@@ -139,14 +143,23 @@ static bool visit(void *context, const struct block_key *key, const struct block
 static void step(struct timer *timer)
 {
 	struct rebalance *rebalance = CONTAINER_OF(timer, struct rebalance, timer);
+	struct core *core = rebalance->core;
 	struct block_key after = rebalance->after;
 	rebalance->visits = 0;
 	rebalance->paused = false;
-	store_list(rebalance->core->store, rebalance->begun ? &after : NULL, visit, rebalance);
-	if (rebalance->paused)
-		timer_start(rebalance->core, timer, PAUSE_NS, step);
+	if (!rebalance->begun && healer_figures(core)->moving_bytes)
+		rebalance->paused = true;
 	else
+		store_list(core->store, rebalance->begun ? &after : NULL, visit, rebalance);
+	if (rebalance->paused) {
+		timer_start(core, timer, PAUSE_NS, step);
+	} else if (rebalance->bytes > 0 && rebalance->yielded && ++rebalance->passes < PASSES) {
+		/* The givers that it yielded to may have finished. */
+		rebalance->begun = rebalance->yielded = false;
+		timer_start(core, timer, START_AFTER_NS, step);
+	} else {
 		rebalance->bytes = 0;
+	}
 }
 
 /* Each giver fills the same part of each taker's room, so together they fill it once. */
@@ -177,7 +190,8 @@ static void serve_rebalance(struct core *core, const struct rpc_caller *caller, 
 		return;
 	timer_stop(core, &rebalance->timer);
 	rebalance->bytes = 0;
-	rebalance->begun = false;
+	rebalance->begun = rebalance->yielded = false;
+	rebalance->passes = 0;
 	if (order.threshold_percent) {
 		double *excess = rebalance_plan(core, order.threshold_percent);
 		share_out(rebalance, excess);
