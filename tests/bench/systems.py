@@ -277,6 +277,10 @@ class GlusterFs(Mounted):
     def home(self, host: int) -> Path:
         return self.directory / f"host{host}"
 
+    def peers_have_met(self) -> bool:
+        return all(self.inside(host, "gluster", "peer", "status").text.count(
+            "Peer in Cluster (Connected)") == len(HOSTS) - 1 for host in HOSTS)
+
     def start(self) -> None:
         self.mount.mkdir()
         for host, part in itertools.product(HOSTS, ("state", "run", "log", "brick")):
@@ -286,8 +290,10 @@ class GlusterFs(Mounted):
         for host in HOSTS:
             wait_for((self.home(host) / "run/glusterd.socket").exists, "glusterd")
         bricks = " ".join(f"{self.lab.address(host)}:{self.home(host)}/brick" for host in HOSTS)
-        for command in (*(f"peer probe {self.lab.address(host)}" for host in HOSTS[1:]),
-                        f"volume create bench replica 3 {bricks} force",
+        for host in HOSTS[1:]:
+            self.until_it_works(1, "gluster", "peer", "probe", self.lab.address(host))
+        wait_for(self.peers_have_met, "the peers to meet")  # or creating the volume can hang
+        for command in (f"volume create bench replica 3 {bricks} force",
                         "volume set bench cluster.quorum-type fixed",
                         "volume set bench cluster.quorum-count 3", "volume start bench"):
             self.until_it_works(1, "gluster", "--mode=script", *command.split())
