@@ -4,7 +4,8 @@
 #include "store/internal.h"
 
 #define SETTLE_AFTER_NS (100 * MILLISECOND)
-#define MEASURE_EVERY_NS (100 * MILLISECOND)
+/* Only as it polls anyway. A stale figure would let data eat the reserve that deletes need. */
+#define MEASURE_EVERY_NS MILLISECOND
 #define MEASURE_EVERY_BYTES MIB
 
 /* A callback that waits for some volumes, or only for the next poll. */

@@ -1,6 +1,7 @@
 /* Writes on whole nodes, when replicas, writers and disks fail at awkward moments. */
 #include <string.h>
 
+#include "replicate/events.h"
 #include "replicate/replicate.h"
 #include "sim/model/call.h"
 
@@ -246,6 +247,75 @@ START_TEST(a_block_is_not_called_missing_while_a_node_that_may_have_it_is_away)
 	fleet_free(fleet);
 }
 
+START_TEST(a_sender_whose_link_corrupts_still_stores_true_bytes_on_every_node)
+{
+	struct fleet *fleet = fleet_new(_i, (struct fleet_options){0});
+	port_shape(fleet->machines[0].port)->corruption = 0.3;
+	struct call write = {0};
+	struct write_request request = managed_write();
+	call_write(&write, fleet->machines, &request);
+	call_append(&write, FIRST, 4 * MIB);
+	ck_assert_int_eq(finish(&write, WRITE_COMMIT), REPLICA_OK);
+	ck_assert_uint_eq(count_successes(&write.outcome), 3);
+	FOR_EACH_MACHINE (machine, fleet)
+		expect_on(machine, &write.outcome.key, FIRST, 4 * MIB);
+	call_end(&write);
+	fleet_free(fleet);
+}
+
+START_TEST(bytes_that_changed_after_their_checksum_reach_no_replica)
+{
+	struct fleet *fleet = fleet_new(1, (struct fleet_options){0});
+	struct call write = {0};
+	struct write_request request = owned_write(1, 1, first_nodes(fleet, 3));
+	call_write(&write, fleet->machines, &request);
+	call_append(&write, FIRST, 5000);
+	ck_assert_int_eq(finish(&write, WRITE_SYNC), REPLICA_OK);
+
+	uint8_t bytes[9000] = {0};
+	struct span span = span_new(5000, slice_view(bytes, sizeof bytes));
+	span.data.data[8000] ^= 1;
+	machine_enter(fleet->machines);
+	write_append(write.write, &span);
+	span_release(&span);
+	ck_assert_int_eq(finish(&write, WRITE_COMMIT), REPLICA_DAMAGED);
+	call_end(&write);
+	world_run(&fleet->world, SECOND);
+	FOR_EACH_MACHINE (machine, fleet)
+		expect_on(machine, &request.key, FIRST, 5000);
+	fleet_free(fleet);
+}
+
+static const struct event *find_event(const struct machine *machine, enum event_kind kind)
+{
+	const struct events *events = machine->core->events;
+	for (uint64_t number = events_oldest(events); number < events_next(events); number++)
+		if (events_at(events, number)->kind == kind)
+			return events_at(events, number);
+	return NULL;
+}
+
+START_TEST(damage_and_a_failed_disk_are_events)
+{
+	struct fleet *fleet = fleet_new(1, (struct fleet_options){0});
+	struct machine *machine = fleet->machines;
+	struct drive *drive = machine->disks.drives[0];
+	struct block_key key =
+		must_write(machine, owned_write(1, 1, first_nodes(fleet, 3)), FIRST, MIB);
+	world_run(&fleet->world, SECOND);
+	drive->bad_offset = 64 * KIB;
+	drive->bad_bytes = 64 * KIB;
+	must_read(machine, &key, FIRST, MIB);
+	RUN_UNTIL(fleet, find_event(machine, EVENT_DAMAGED), SECOND);
+	ck_assert_int_eq(block_key_compare(&find_event(machine, EVENT_DAMAGED)->key, &key), 0);
+
+	drive->broken = true;
+	must_write(machine, managed_write(), FIRST, 1);
+	RUN_UNTIL(fleet, find_event(machine, EVENT_DISK_FAILED), SECOND);
+	ck_assert_str_ne(find_event(machine, EVENT_DISK_FAILED)->subject, "");
+	fleet_free(fleet);
+}
+
 void add_tests(TCase *tests)
 {
 	add_seeded_test(tests, an_acknowledged_write_is_on_every_node_after_all_lose_power_at_once,
@@ -258,4 +328,8 @@ void add_tests(TCase *tests)
 	add_seeded_test(tests, of_two_writers_racing_with_one_generation_at_most_one_succeeds, 36);
 	tcase_add_test(tests, a_reopen_makes_short_stale_and_empty_replicas_equal);
 	tcase_add_test(tests, a_block_is_not_called_missing_while_a_node_that_may_have_it_is_away);
+	add_seeded_test(tests, a_sender_whose_link_corrupts_still_stores_true_bytes_on_every_node,
+			4);
+	tcase_add_test(tests, bytes_that_changed_after_their_checksum_reach_no_replica);
+	tcase_add_test(tests, damage_and_a_failed_disk_are_events);
 }
