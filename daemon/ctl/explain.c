@@ -58,14 +58,17 @@ static void print_candidates(const json_t *answer)
 		say("%s is left out: %s", text_at(node, "name"), text_at(node, "why"));
 }
 
+json_t *ask_placement(const struct call *call, uint64_t bytes)
+{
+	return ask(call, "explain",
+		   json_pack("{ss sI sI}", "pool", flag_text(call, "pool", REPLICA_DEFAULT_POOL),
+			     "bytes", (json_int_t)MIN(bytes, INT64_MAX), "deadline_ns",
+			     (json_int_t)MIN(flag_duration_ns(call, "deadline", 0), INT64_MAX)));
+}
+
 enum exit_code explain_placement(struct call *call)
 {
-	json_t *answer =
-		ask(call, "explain",
-		    json_pack("{ss sI sI}", "pool", flag_text(call, "pool", REPLICA_DEFAULT_POOL),
-			      "bytes", (json_int_t)MIN(flag_size(call, "size", 0), INT64_MAX),
-			      "deadline_ns",
-			      (json_int_t)MIN(flag_duration_ns(call, "deadline", 0), INT64_MAX)));
+	json_t *answer = ask_placement(call, flag_size(call, "size", 0));
 	bool refused = *text_at(answer, "refusal");
 	if (call->json) {
 		print_json(answer);

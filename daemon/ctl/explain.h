@@ -1,6 +1,8 @@
 /* replicactl locate --explain: where the next write would go, and why. */
 #pragma once
 
+#include <jansson.h>
+
 #include "ctl/command.h"
 
 #define EXPLAIN_FLAGS \
@@ -12,3 +14,5 @@
 
 /* For a command with POOL_FLAG and EXPLAIN_FLAGS. */
 enum exit_code explain_placement(struct call *call);
+/* Where a write of that size would go, under --pool and --deadline: a new reference. */
+json_t *ask_placement(const struct call *call, uint64_t bytes);

@@ -5,9 +5,11 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utstring.h>
 
 #include "base/memory.h"
 #include "ctl/copies.h"
+#include "ctl/explain.h"
 #include "ctl/output.h"
 #include "ctl/progress.h"
 #include "ctl/session.h"
@@ -101,6 +103,28 @@ static void send_all(struct upload *upload, struct replica *replica, uint64_t ex
 	}
 }
 
+/* Names the nodes for an owner who did not: those that have the block, or else the cheapest. */
+static void name_nodes(struct call *call, const struct replica_write *request, UT_string *nodes)
+{
+	struct replica_block any = {.pool = request->block.pool, .id = request->block.id};
+	struct replica_result found;
+	if (replica_stat(call->replica, &any, &found) == REPLICA_OK) {
+		for (size_t i = 0; i < found.copy_count; i++)
+			utstring_printf(nodes, "%s%s", i ? "," : "", found.copies[i].node);
+		return;
+	}
+	json_t *answer = ask_placement(call, request->expected_length);
+	if (*text_at(answer, "refusal"))
+		die(REPLICA_UNREACHABLE, "%s", text_at(answer, "refusal"));
+	size_t i;
+	const json_t *node;
+	json_array_foreach (json_object_get(answer, "candidates"), i, node)
+		if (is_true_at(node, "chosen"))
+			utstring_printf(nodes, "%s%s", utstring_len(nodes) ? "," : "",
+					text_at(node, "name"));
+	json_decref(answer);
+}
+
 static enum exit_code put(struct call *call)
 {
 	if (flag_is_set(call, "id") != flag_is_set(call, "gen"))
@@ -111,9 +135,16 @@ static enum exit_code put(struct call *call)
 
 	struct upload upload = {0};
 	request.expected_length = open_input(&upload, call->arguments[0]);
+	UT_string nodes;
+	utstring_init(&nodes);
+	if (request.block.generation && !request.block.nodes) {
+		name_nodes(call, &request, &nodes);
+		request.block.nodes = utstring_body(&nodes);
+	}
 	upload.buffers = must_alloc(BUFFERS * BUFFER_BYTES);
 	catch_interrupts(NULL);
 	upload.writer = replica_writer_open_async(call->replica, &request, opened, NULL);
+	utstring_done(&nodes);
 	if (!upload.writer)
 		die(REPLICA_SYSTEM, "out of memory");
 	send_all(&upload, call->replica, request.expected_length);

@@ -53,6 +53,15 @@ def test_stat_ls_and_rm_follow_a_block(cluster: Cluster) -> None:
         assert node.ctl("get", block, check=False).code == 4
 
 
+def test_a_caller_owned_block_without_nodes_is_placed_or_stays_put(cluster: Cluster) -> None:
+    cluster[1].put(b"new", "--id", UNKNOWN_ID, "--gen", 1)
+    assert cluster.holders(UNKNOWN_ID) == list(cluster)
+    cluster[1].put(b"old", "--id", "a" * 32, "--gen", 1, "--nodes", "n2,n3")
+    cluster[1].put(b"newer", "--id", "a" * 32, "--gen", 2)
+    assert cluster.holders("a" * 32) == [cluster[2], cluster[3]]
+    assert cluster[1].get("a" * 32) == b"newer"
+
+
 def test_a_caller_owned_block_goes_where_its_owner_says(cluster: Cluster) -> None:
     pool = ("--pool", "files")
     assert cluster[1].put(b"0123456789", "--id", UNKNOWN_ID, "--gen", 5, "--nodes", "n2,n3",
