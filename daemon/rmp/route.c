@@ -216,7 +216,7 @@ uint64_t route_poll(struct rmp_stream *stream)
 	uint64_t now_ns = stream->rmp->now_ns;
 	if (now_ns < stream->probe_ns)
 		return stream->probe_ns;
-	stream->probe_ns = NEVER;
+	stream->probe_ns = now_ns + PROBE_GAP_MAX_NS; /* an MTU may be raised at any time */
 	stream->probe_round++;
 	for (size_t bytes = SIZE_MAX; (bytes = next_probe_bytes(stream, bytes));) {
 		send_probe(stream, bytes);

@@ -105,12 +105,20 @@ def small_writes_per_s(node: Node) -> float:
     return churn(node, 4 * KIB, 32, 5000, 5000)
 
 
+def rate_share(node: Node, empty: Node, first: Node) -> float:
+    """The two share a disk, so they take turns at going first."""
+    first_per_s = small_writes_per_s(first)
+    if first is node:
+        return first_per_s / small_writes_per_s(empty)
+    return small_writes_per_s(node) / first_per_s
+
+
 def many_blocks(count: int, size: int) -> Figures:
     with Cluster(1) as cluster, Cluster(1) as other:
         node, empty = cluster[1], other[1]
         fresh_bytes = empty.memory_bytes("RssAnon")
         churn(node, size, 256, count, count)
-        shares = [small_writes_per_s(node) / small_writes_per_s(empty) for _ in range(11)]
+        shares = [rate_share(node, empty, first) for first in [node, empty] * 12]
         running_bytes = node.memory_bytes("RssAnon") - fresh_bytes
         count = node.status()["store"]["blocks"]
         node.kill()

@@ -45,7 +45,8 @@ def rates_of(*loads: tuple[Node, Sequence[int]], size: str = "1M") -> list[float
 
 
 def all_to_all(nodes: int, least: float, rate: str = "1gbit", buffer: str = "256kb") -> None:
-    with Cluster(nodes, lab=True, tmpfs=True, rate=rate, buffer=buffer) as cluster:
+    """On disk: filling gigabytes of fresh tmpfs takes all of a small virtual machine's CPU."""
+    with Cluster(nodes, lab=True, rate=rate, buffer=buffer) as cluster:
         rates = rates_of(*((node, range(1, nodes + 1)) for node in cluster),
                          size="1M" if rate == "1gbit" else "128K")
         loss = loss_of(cluster)

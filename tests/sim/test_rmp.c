@@ -210,6 +210,21 @@ START_TEST(jumbo_frames_are_used_only_where_the_whole_path_carries_them)
 }
 END_TEST
 
+START_TEST(an_mtu_that_is_raised_under_a_running_stream_is_used)
+{
+	struct rig *rig = rig_new(_i, 2, fast, 0, 0);
+	struct station *stations = rig->stations;
+	flow_offer(FLOW(rig, 0, 1), MIB);
+	rig_deliver(rig, SECOND);
+	rig_run(rig, 3 * SECOND);
+	port_shape(stations[0].port)->mtu = port_shape(stations[1].port)->mtu = 9000;
+	flow_offer(&rig->flows[0], ENDLESS);
+	rig_run(rig, 1500 * MILLISECOND);
+	ck_assert_int_eq(described(&stations[0], &stations[1], "datagram_bytes"), 8972);
+	rig_free(rig);
+}
+END_TEST
+
 START_TEST(the_window_follows_the_socket_buffer_that_was_granted)
 {
 	struct port_shape stock = fast;
@@ -438,6 +453,7 @@ void add_tests(TCase *tests)
 	add_seeded_test(tests, writes_go_on_while_multicast_is_cut_and_return_to_it, 1);
 	add_seeded_test(tests, a_network_that_passes_only_tcp_still_works, 1);
 	add_seeded_test(tests, jumbo_frames_are_used_only_where_the_whole_path_carries_them, 1);
+	add_seeded_test(tests, an_mtu_that_is_raised_under_a_running_stream_is_used, 1);
 	add_seeded_test(tests, the_window_follows_the_socket_buffer_that_was_granted, 1);
 	add_seeded_test(tests, datagrams_of_another_cluster_are_counted_and_ignored, 1);
 	add_seeded_test(tests, late_datagrams_and_reports_count_for_nothing, 1);
