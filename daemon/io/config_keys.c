@@ -247,7 +247,7 @@ static bool read_groups(const struct config_key *key, char *text, struct config_
 	/* These share their Ethernet addresses with 224.0.0.*, which snooping must leave alone. */
 	if (!(base.address & 0x7fff00) && prefix >= 16) /* in a wide range they are skipped */
 		return REFUSE("switches flood x.0.0.* and x.128.0.* to every port; "
-			      "choose a range without them, such as %s",
+			      "choose a range without them, or a wide one such as %s",
 			      key->fallback);
 	return true;
 }
@@ -298,7 +298,7 @@ const struct config_key cluster_keys[] = {
 	{"key_file", &path_type, AT(key_file), "cluster.key", 0, PATH_MAX - 1},
 	{"replicas", &count_type, AT(settings.replicas), NULL, 1, REPLICA_NODES_MAX},
 	{"min_replicas", &count_type, AT(settings.min_replicas), NULL, 1, REPLICA_NODES_MAX},
-	{"multicast_groups", &groups_type, AT(settings), "239.192.0.0/14", 0, 0},
+	{"multicast_groups", &groups_type, AT(settings), "239.128.0.0/10", 0, 0},
 	{"multicast_port", &port_type, AT(settings.multicast_port), "7401", 1, UINT16_MAX},
 	{"rebuild_after", &duration_type, AT(settings.rebuild_after_ns), "10m", SECOND, 365 * DAY},
 	{0},

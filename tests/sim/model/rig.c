@@ -189,8 +189,7 @@ static void add_station(struct rig *rig, size_t index, struct port_shape shape, 
 	*station = (struct station){
 		.rig = rig,
 		.settings = {.cluster = "rig",
-			     .multicast_base =
-				     0xef800000, /* 239.128.0.0/10, as for a large cluster */
+			     .multicast_base = 0xef800000, /* the default, 239.128.0.0/10 */
 			     .multicast_count = 1 << 22,
 			     .multicast_port = 7401,
 			     .self = self.id,
