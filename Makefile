@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla
-CORE_PACKAGES := libisal libcrypto liblz4 jansson
+CORE_PACKAGES := libisal libcrypto libgcrypt liblz4 jansson
 DAEMON_PACKAGES := $(CORE_PACKAGES) libssl libevent libevent_openssl liburing inih libsystemd
 
 PROJECT_FLAGS := -std=gnu11 -D_GNU_SOURCE -DREPLICAD_VERSION='"$(VERSION)"' -Icommon -Idaemon -Itests \

@@ -11,35 +11,36 @@ size_t rmp_frame_room(const struct rmp_frame *frame)
 						       : 0;
 }
 
-/* One payload at a time, so that its size says nothing about any other block's bytes. */
-static struct slice compressed(struct rmp_frame *frame, struct slice payload)
+/*
+ * One payload at a time, so that its size says nothing about any other block's bytes. Returns its
+ * length at `place`, or 0 if it is to go as it is.
+ */
+static size_t compress(struct rmp_frame *frame, struct slice payload, uint8_t *place)
 {
 	struct compression *compression = frame->compression;
 	if (!compression || payload.length < COMPRESSIBLE_BYTES)
-		return payload;
+		return 0;
 	if (compression->skips_left) {
 		compression->skips_left--;
-		return payload;
+		return 0;
 	}
-	struct slice *buffer = &frame->rmp->packing_buffer;
-	if (!buffer->length)
-		*buffer = slice_new(FRAME_BUFFER_BYTES);
-	int length = LZ4_compress_default((const char *)payload.data, (char *)buffer->data,
+	int length = LZ4_compress_default((const char *)payload.data, (char *)place,
 					  (int)payload.length, (int)(payload.length * 7 / 8));
 	if (length <= 0) {
 		compression->skips = MIN(2 * compression->skips + 1, SKIPS_MAX);
 		compression->skips_left = compression->skips - 1;
-		return payload;
+		return 0;
 	}
 	compression->skips = 0;
 	frame->rmp->counters.compression_saved_bytes.value += payload.length - (size_t)length;
-	return slice_part(*buffer, 0, (size_t)length);
+	return (size_t)length;
 }
 
-static void append(struct rmp_frame *frame, struct slice plain)
+static size_t copy(struct slice bytes, uint8_t *place)
 {
-	seal_add(frame->seal, frame->rmp->frame_buffer.data + frame->length, plain);
-	frame->length += plain.length;
+	if (bytes.length)
+		memcpy(place, bytes.data, bytes.length);
+	return bytes.length;
 }
 
 void rmp_frame_add(struct rmp_frame *frame, struct message message)
@@ -49,18 +50,16 @@ void rmp_frame_add(struct rmp_frame *frame, struct message message)
 	frame->room_bytes -= bytes;
 	if (!frame->rmp->frame_buffer.length)
 		frame->rmp->frame_buffer = slice_new(FRAME_BUFFER_BYTES);
-	if (!frame->length)
-		seal_begin(frame->seal, frame->number, (struct slice){0});
 
-	struct slice stored = compressed(frame, message.payload);
-	struct record_header header = {(uint16_t)message.head.length, (uint16_t)stored.length,
+	uint8_t *record = frame->rmp->frame_buffer.data + frame->length;
+	size_t payload_at = RECORD_HEADER_BYTES + copy(message.head, record + RECORD_HEADER_BYTES);
+	size_t stored_bytes = compress(frame, message.payload, record + payload_at)
+				      ?: copy(message.payload, record + payload_at);
+	struct record_header header = {(uint16_t)message.head.length, (uint16_t)stored_bytes,
 				       (uint16_t)message.payload.length};
-	uint8_t encoded[RECORD_HEADER_BYTES];
-	struct codec codec = codec_encoder(slice_view(encoded, sizeof encoded));
+	struct codec codec = codec_encoder(slice_view(record, RECORD_HEADER_BYTES));
 	record_header_layout(&codec, &header);
-	append(frame, codec.head);
-	append(frame, message.head);
-	append(frame, stored);
+	frame->length += payload_at + stored_bytes;
 }
 
 struct slice frame_finish(struct rmp_frame *frame)
@@ -68,8 +67,8 @@ struct slice frame_finish(struct rmp_frame *frame)
 	if (!frame->length)
 		return (struct slice){0};
 	struct slice *buffer = &frame->rmp->frame_buffer;
-	seal_end(frame->seal, buffer->data + frame->length);
 	struct slice sealed = slice_part(*buffer, 0, frame->length + SEAL_TAG_BYTES);
+	seal_close(frame->seal, frame->number, (struct slice){0}, sealed);
 	/* A short frame must not pin a long buffer. */
 	if (sealed.length < FRAME_BUFFER_BYTES * 3 / 4)
 		return slice_copy(sealed.data, sealed.length);

@@ -71,7 +71,6 @@ void rmp_free(struct rmp *rmp)
 	HASH_ITER (hh, rmp->peers, peer, next)
 		free_peer(rmp, peer);
 	slice_release(&rmp->frame_buffer);
-	slice_release(&rmp->packing_buffer);
 	free(rmp);
 }
 

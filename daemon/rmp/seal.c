@@ -1,13 +1,13 @@
 #include "rmp/seal.h"
 
-#include <openssl/evp.h>
+#include <gcrypt.h>
 #include <openssl/hmac.h>
 #include <stdlib.h>
 
-enum { EPOCH_BITS = 20, NONCE_BYTES = 12 };
+enum { EPOCH_BITS = 20, KEY_BYTES = 16, NONCE_BYTES = 12 };
 enum derivation { DERIVE_SECRET, DERIVE_CIPHER_KEY, DERIVE_CHECK_KEY };
 
-/* With sound arguments, OpenSSL fails only when memory runs out. */
+/* With sound arguments, the libraries fail only when memory runs out. */
 static void must(bool succeeded)
 {
 	if (!succeeded)
@@ -23,15 +23,17 @@ static void derive(const uint8_t secret[SEAL_SECRET_BYTES], enum derivation what
 	must(HMAC(EVP_sha256(), secret, SEAL_SECRET_BYTES, label, sizeof label, derived, NULL));
 }
 
-static EVP_CIPHER_CTX *keyed(const struct seal *seal, const EVP_CIPHER *algorithm,
-			     enum derivation what, uint64_t number)
+static gcry_cipher_hd_t keyed(const struct seal *seal, int mode, enum derivation what,
+			      uint64_t number)
 {
 	uint8_t key[SEAL_SECRET_BYTES];
 	derive(seal->secret, what, number, key);
-	EVP_CIPHER_CTX *context = EVP_CIPHER_CTX_new();
-	must(context && EVP_EncryptInit_ex(context, algorithm, NULL, key, NULL));
+	gcry_cipher_hd_t cipher;
+	must(gcry_check_version(NULL)); /* which is how the library is started */
+	must(!gcry_cipher_open(&cipher, GCRY_CIPHER_AES128, mode, 0));
+	must(!gcry_cipher_setkey(cipher, key, KEY_BYTES));
 	OPENSSL_cleanse(key, sizeof key);
-	return context;
+	return cipher;
 }
 
 void seal_init(struct seal *seal, const uint8_t secret[SEAL_SECRET_BYTES], uint64_t purpose)
@@ -42,47 +44,33 @@ void seal_init(struct seal *seal, const uint8_t secret[SEAL_SECRET_BYTES], uint6
 
 void seal_clear(struct seal *seal)
 {
-	EVP_CIPHER_CTX_free(seal->cipher);
-	EVP_CIPHER_CTX_free(seal->checker);
+	gcry_cipher_close(seal->cipher);
+	gcry_cipher_close(seal->checker);
 	OPENSSL_cleanse(seal, sizeof *seal);
 }
 
-static void transform(EVP_CIPHER_CTX *context, uint8_t *to, struct slice from)
-{
-	int written;
-	if (from.length)
-		must(EVP_CipherUpdate(context, to, &written, from.data, (int)from.length));
-}
-
-static void start(struct seal *seal, uint64_t number, struct slice associated, bool sealing)
+/* Readies the cipher to take the whole text in one call. */
+static void start(struct seal *seal, uint64_t number, struct slice associated)
 {
 	if (!seal->cipher || seal->epoch != number >> EPOCH_BITS) {
-		EVP_CIPHER_CTX_free(seal->cipher);
+		gcry_cipher_close(seal->cipher);
 		seal->epoch = number >> EPOCH_BITS;
-		seal->cipher = keyed(seal, EVP_aes_128_gcm(), DERIVE_CIPHER_KEY, seal->epoch);
+		seal->cipher = keyed(seal, GCRY_CIPHER_MODE_OCB, DERIVE_CIPHER_KEY, seal->epoch);
 	}
 	uint8_t nonce[NONCE_BYTES] = {0};
 	struct codec codec = codec_encoder(slice_view(nonce, sizeof nonce));
 	codec_u64(&codec, &number);
-	must(EVP_CipherInit_ex(seal->cipher, NULL, NULL, NULL, nonce, sealing));
-	transform(seal->cipher, NULL, associated);
+	must(!gcry_cipher_setiv(seal->cipher, nonce, sizeof nonce));
+	must(!gcry_cipher_authenticate(seal->cipher, associated.data, associated.length));
+	must(!gcry_cipher_final(seal->cipher));
 }
 
-void seal_begin(struct seal *seal, uint64_t number, struct slice associated)
+void seal_close(struct seal *seal, uint64_t number, struct slice associated, struct slice text)
 {
-	start(seal, number, associated, true);
-}
-
-void seal_add(struct seal *seal, uint8_t *sealed, struct slice plain)
-{
-	transform(seal->cipher, sealed, plain);
-}
-
-void seal_end(struct seal *seal, uint8_t tag[SEAL_TAG_BYTES])
-{
-	int written;
-	must(EVP_CipherFinal_ex(seal->cipher, tag, &written));
-	must(EVP_CIPHER_CTX_ctrl(seal->cipher, EVP_CTRL_AEAD_GET_TAG, SEAL_TAG_BYTES, tag));
+	size_t length = text.length - SEAL_TAG_BYTES;
+	start(seal, number, associated);
+	must(!gcry_cipher_encrypt(seal->cipher, text.data, length, NULL, 0));
+	must(!gcry_cipher_gettag(seal->cipher, text.data + length, SEAL_TAG_BYTES));
 }
 
 bool seal_open(struct seal *seal, uint64_t number, struct slice associated, struct slice sealed,
@@ -91,26 +79,23 @@ bool seal_open(struct seal *seal, uint64_t number, struct slice associated, stru
 	if (sealed.length < SEAL_TAG_BYTES)
 		return false;
 	size_t length = sealed.length - SEAL_TAG_BYTES;
-	start(seal, number, associated, false);
-	transform(seal->cipher, plain, slice_part(sealed, 0, length));
-	must(EVP_CIPHER_CTX_ctrl(seal->cipher, EVP_CTRL_AEAD_SET_TAG, SEAL_TAG_BYTES,
-				 sealed.data + length));
-	int written;
-	return EVP_CipherFinal_ex(seal->cipher, plain + length, &written) > 0;
+	start(seal, number, associated);
+	must(!gcry_cipher_decrypt(seal->cipher, plain, length, sealed.data, length));
+	return !gcry_cipher_checktag(seal->cipher, sealed.data + length, SEAL_TAG_BYTES);
 }
 
 /* One AES block as a pseudorandom function. */
 uint32_t seal_check(struct seal *seal, const struct data_header *header, uint64_t frame)
 {
 	if (!seal->checker)
-		seal->checker = keyed(seal, EVP_aes_128_ecb(), DERIVE_CHECK_KEY, 0);
+		seal->checker = keyed(seal, GCRY_CIPHER_MODE_ECB, DERIVE_CHECK_KEY, 0);
 	uint8_t block[DATA_CHECKED_BYTES];
-	struct slice view = slice_view(block, sizeof block);
 	data_header_checked(header, frame, block);
-	transform(seal->checker, block, view);
+	must(!gcry_cipher_encrypt(seal->checker, block, sizeof block, NULL, 0));
 
 	uint32_t check;
-	struct codec codec = codec_decoder((struct message){.head = view});
+	struct codec codec =
+		codec_decoder((struct message){.head = slice_view(block, sizeof block)});
 	codec_u32(&codec, &check);
 	return check;
 }

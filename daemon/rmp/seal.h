@@ -1,7 +1,8 @@
-/* AES-GCM for frames and signals, and the short check that guards a datagram's header. */
+/*
+ * Authenticated encryption of frames and signals, and the short check that guards a datagram's
+ * header. libgcrypt's AES-OCB runs at over three times the speed of OpenSSL 3.0's AES-GCM.
+ */
 #pragma once
-
-#include <openssl/types.h>
 
 #include "wire/datagram.h"
 
@@ -13,7 +14,7 @@ enum { SEAL_SECRET_BYTES = 32, SEAL_TAG_BYTES = 16 };
  */
 struct seal {
 	uint8_t secret[SEAL_SECRET_BYTES];
-	EVP_CIPHER_CTX *cipher, *checker;
+	struct gcry_cipher_handle *cipher, *checker;
 	uint64_t epoch;
 };
 
@@ -21,9 +22,8 @@ struct seal {
 void seal_init(struct seal *seal, const uint8_t secret[SEAL_SECRET_BYTES], uint64_t purpose);
 void seal_clear(struct seal *seal);
 
-void seal_begin(struct seal *seal, uint64_t number, struct slice associated);
-void seal_add(struct seal *seal, uint8_t *sealed, struct slice plain);
-void seal_end(struct seal *seal, uint8_t tag[SEAL_TAG_BYTES]);
+/* In place. `text` ends in room for the tag. */
+void seal_close(struct seal *seal, uint64_t number, struct slice associated, struct slice text);
 /* `sealed` ends in the tag. `plain` may be the same bytes; after a failure it is rubbish. */
 bool seal_open(struct seal *seal, uint64_t number, struct slice associated, struct slice sealed,
 	       uint8_t *plain);

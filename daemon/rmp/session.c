@@ -86,11 +86,10 @@ static struct slice seal_signal(struct rmp *rmp, struct session *session, struct
 	struct codec codec = codec_encoder(slice_view(bytes, SIGNAL_BYTES_MAX - SEAL_TAG_BYTES));
 	signal_header_layout(&codec, &header);
 	signal_layout(&codec, signal);
-	uint8_t *body = bytes + SIGNAL_HEADER_BYTES;
-	seal_begin(&session->sealing, header.counter, slice_view(bytes, SIGNAL_HEADER_BYTES));
-	seal_add(&session->sealing, body, slice_view(body, codec.position - SIGNAL_HEADER_BYTES));
-	seal_end(&session->sealing, bytes + codec.position);
-	return slice_view(bytes, codec.position + SEAL_TAG_BYTES);
+	struct slice all = slice_view(bytes, codec.position + SEAL_TAG_BYTES);
+	seal_close(&session->sealing, header.counter, slice_part(all, 0, SIGNAL_HEADER_BYTES),
+		   slice_part(all, SIGNAL_HEADER_BYTES, all.length - SIGNAL_HEADER_BYTES));
+	return all;
 }
 
 void session_signal_by_link(struct rmp *rmp, struct rmp_peer *peer, struct signal *signal)

@@ -122,9 +122,9 @@ static struct slice sealed(struct seal *seal, uint64_t number, struct slice clea
 	struct slice all = slice_new(clear.length + plain.length + SEAL_TAG_BYTES);
 	if (clear.length)
 		memcpy(all.data, clear.data, clear.length);
-	seal_begin(seal, number, clear);
-	seal_add(seal, all.data + clear.length, plain);
-	seal_end(seal, all.data + all.length - SEAL_TAG_BYTES);
+	if (plain.length)
+		memcpy(all.data + clear.length, plain.data, plain.length);
+	seal_close(seal, number, clear, slice_part(all, clear.length, all.length - clear.length));
 	return all;
 }
 
