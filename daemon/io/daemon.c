@@ -7,6 +7,7 @@
 #include "io/host.h"
 #include "io/host_status.h"
 #include "io/metrics.h"
+#include "io/process.h"
 #include "io/reloader.h"
 #include "io/supervisor.h"
 #include "replicate/client_admin.h"
@@ -117,6 +118,7 @@ static uint64_t go_on_stopping(struct daemon *daemon, uint64_t wake_ns)
 static uint64_t turn(void *context)
 {
 	struct daemon *daemon = context;
+	process_use_huge_pages();
 	uint64_t wake_ns = host_turn(&daemon->host);
 	if (daemon->phase == STOPPING)
 		return go_on_stopping(daemon, wake_ns);

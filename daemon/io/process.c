@@ -6,11 +6,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/text.h"
 
 enum { EXIT_USAGE = 2 };
+
+static uint8_t *advised_end;
+
+static uint8_t *heap_end(void)
+{
+	uint8_t *end = sbrk(0);
+	return end - (uintptr_t)end % (uintptr_t)getpagesize();
+}
 
 void process_prepare(void)
 {
@@ -19,8 +29,18 @@ void process_prepare(void)
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 	/* Buffers come and go by the megabyte; giving each back to the kernel costs page faults. */
-	mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+	mallopt(M_MMAP_THRESHOLD, 8 * MIB);
 	mallopt(M_TRIM_THRESHOLD, 16 * MIB);
+	mallopt(M_TOP_PAD, 6 * MIB);
+	advised_end = heap_end();
+}
+
+void process_use_huge_pages(void)
+{
+	uint8_t *end = heap_end();
+	if (end > advised_end)
+		madvise(advised_end, end - advised_end, MADV_HUGEPAGE);
+	advised_end = end;
 }
 
 int process_complain(const struct error *error)
