@@ -11,8 +11,9 @@ enum disk_operation {
 	DISK_READ,         /* short at the end of the file */
 	DISK_WRITE,        /* may be short */
 	DISK_WRITE_SYNCED, /* durable, and nothing else is; if short, once its rest has followed */
-	DISK_SYNC,         /* makes durable the writes that completed before it was submitted */
-	DISK_DISCARD,      /* gives the range back to the file system */
+	DISK_OVERWRITE_SYNCED, /* the same, where the file has been written before */
+	DISK_SYNC,             /* makes durable the writes that completed before it was submitted */
+	DISK_DISCARD,          /* gives the range back to the file system */
 };
 
 struct disk_request {

@@ -60,14 +60,15 @@ static void kick(struct disks *disks)
 }
 
 /*
- * RWF_DSYNC leaves the sync to a kernel thread that is bound to one core and does not share the
- * daemon's priority; on a busy machine a linked sync takes half as long. The pair completes once:
- * as the write if that fails or is short, and else as the sync.
+ * RWF_DSYNC is a fifth faster, but does not tell a failed sync from a write that found no room. So
+ * a write that allocates gets a linked sync. The pair completes once: as the write if that fails or
+ * is short, and else as the sync.
  */
 static void add_sync(struct io_uring *ring, struct io_uring_sqe *write,
 		     struct disk_request *request)
 {
-	if (!(ring->features & IORING_FEAT_CQE_SKIP)) {
+	if (request->operation == DISK_OVERWRITE_SYNCED ||
+	    !(ring->features & IORING_FEAT_CQE_SKIP)) {
 		write->rw_flags = RWF_DSYNC;
 		return;
 	}
@@ -90,8 +91,9 @@ static void submit(struct disks *disks, struct disk_request *request)
 		break;
 	case DISK_WRITE:
 	case DISK_WRITE_SYNCED:
+	case DISK_OVERWRITE_SYNCED:
 		io_uring_prep_write(entry, fd, request->data, request->length, request->offset);
-		if (request->operation == DISK_WRITE_SYNCED)
+		if (request->operation != DISK_WRITE)
 			add_sync(&all->ring, entry, request);
 		break;
 	case DISK_SYNC:

@@ -273,10 +273,13 @@ bool directory_open(struct directory *directory, const struct settings *settings
 struct disk_space directory_space(struct directory *directory)
 {
 	struct statfs system;
-	struct stat status;
-	if (fstatfs(directory->log_fd, &system) || fstat(directory->log_fd, &status))
+	struct statx status;
+	/* Asking for the times too would make the next write update them, and its sync save them.
+	 */
+	if (fstatfs(directory->log_fd, &system) ||
+	    statx(directory->log_fd, "", AT_EMPTY_PATH, STATX_BLOCKS, &status))
 		return (struct disk_space){.error = errno};
-	uint64_t allocated = (uint64_t)status.st_blocks * DEV_BSIZE;
+	uint64_t allocated = status.stx_blocks * DEV_BSIZE;
 	uint64_t available = (uint64_t)system.f_bavail * system.f_bsize;
 	keep_reserve(directory, available);
 	return (struct disk_space){

@@ -14,6 +14,7 @@ enum {
 
 #define EAGER_BYTES (96 * KIB) /* worth writing before anyone waits for it */
 #define SMALL_BATCH_BYTES (24 * KIB)
+#define ZEROS_MAX_BYTES (4 * MIB) /* so that only one write of 4 KiB in 500 carries them */
 #define UNSYNCED_MIN_BYTES (256 * KIB)
 #define UNSYNCED_MAX_BYTES (32 * MIB)
 #define COSTLY_SYNC_NS (2 * MILLISECOND)
@@ -165,8 +166,16 @@ static size_t add_zeros(struct volume *volume, struct batch *batch)
 	if (!small || journal->small_syncs < SMALL_SYNCS_BEFORE_ZEROING ||
 	    frame->offset + frame->bytes <= volume->segments[frame->segment].written_bytes)
 		return frame->bytes;
-	size_t bytes = MIN(journal->small_syncs * 2 * frame->bytes, batch->buffer.length);
+	size_t bytes = MIN(journal->small_syncs * 2 * frame->bytes, ZEROS_MAX_BYTES);
 	bytes = MIN(bytes, volume->segment_bytes - SECTOR_BYTES - frame->offset);
+	if (bytes > volume->available_bytes / 2)
+		return frame->bytes;
+	if (bytes > batch->buffer.length) {
+		struct slice longer = slice_new_aligned(bytes, SECTOR_BYTES);
+		memcpy(longer.data, batch->buffer.data, frame->bytes);
+		batch_release_buffer(volume, batch);
+		batch->buffer = longer;
+	}
 	memset(batch->buffer.data + frame->bytes, 0, bytes - frame->bytes);
 	journal->zeroing = true;
 	return bytes;
@@ -195,10 +204,12 @@ static void write_batch(struct volume *volume, struct batch *batch)
 
 	size_t bytes = add_zeros(volume, batch);
 	uint32_t *written_bytes = &volume->segments[frame->segment].written_bytes;
+	bool overwrites = frame->offset + bytes <= *written_bytes;
 	if (frame->kind == FRAME_BATCH)
 		*written_bytes = MAX(*written_bytes, frame->offset + bytes);
 	volume->store->counters.batches.value++;
-	transfer_start(&batch->transfer, volume, batch->synced ? DISK_WRITE_SYNCED : DISK_WRITE,
+	enum disk_operation synced = overwrites ? DISK_OVERWRITE_SYNCED : DISK_WRITE_SYNCED;
+	transfer_start(&batch->transfer, volume, batch->synced ? synced : DISK_WRITE,
 		       segment_start(volume, frame->segment) + frame->offset,
 		       slice_part(batch->buffer, 0, bytes), on_written);
 }

@@ -43,6 +43,11 @@ struct medium {
 	uint64_t busy_until_ns, arm_offset;
 };
 
+static bool is_synced_write(enum disk_operation operation)
+{
+	return operation == DISK_WRITE_SYNCED || operation == DISK_OVERWRITE_SYNCED;
+}
+
 static struct disk_model *model_of(struct disks *disks)
 {
 	return CONTAINER_OF(disks, struct disk_model, disks);
@@ -231,7 +236,7 @@ static int64_t perform(const struct job *job)
 {
 	struct drive *drive = job->drive;
 	const struct disk_request *request = job->request;
-	bool syncs = request->operation == DISK_SYNC || request->operation == DISK_WRITE_SYNCED;
+	bool syncs = request->operation == DISK_SYNC || is_synced_write(request->operation);
 	if (drive->broken)
 		return -EIO;
 	drive->syncs += syncs;
@@ -287,7 +292,7 @@ static uint64_t service_ns(struct drive *drive, const struct disk_request *reque
 	bool seeks = request->offset != drive->medium->arm_offset;
 	drive->medium->arm_offset = request->offset + request->length;
 	return request->length * SECOND / profile->bytes_per_s + (seeks ? profile->seek_ns : 0) +
-	       (request->operation == DISK_WRITE_SYNCED ? profile->sync_ns : 0);
+	       (is_synced_write(request->operation) ? profile->sync_ns : 0);
 }
 
 static void submit(struct disks *disks, struct disk_request *request)
@@ -318,7 +323,7 @@ static void drain(struct disks *disks)
 		struct job *job, *next;
 		LIST_FOREACH_SAFE (job, &drive->medium->jobs, link, next) {
 			enum disk_operation operation = job->request->operation;
-			if ((operation == DISK_WRITE || operation == DISK_WRITE_SYNCED) &&
+			if ((operation == DISK_WRITE || is_synced_write(operation)) &&
 			    !drive->broken && random_below(&model->world->random, 4))
 				do_write(drive, job->request, false);
 			world_cancel(model->world, &job->happening);
