@@ -7,9 +7,9 @@
 
 #include "base/memory.h"
 #include "io/address.h"
-#include "io/channel.h"
 #include "io/doorway.h"
 #include "io/greeting.h"
+#include "io/tls_channel.h"
 
 #define FIRST_RETRY_NS (50 * MILLISECOND)
 #define LAST_RETRY_NS (2 * SECOND)
@@ -25,7 +25,7 @@
 struct link_lane {
 	struct link *link;
 	struct handshake *dial;
-	struct channel *channel;
+	struct tls_channel *channel;
 	bool watched; /* the core saw a backlog, and may be waiting for it to drain */
 };
 
@@ -101,7 +101,7 @@ static void close_lanes(struct link *link)
 	cancel_dials(link);
 	for (struct link_lane *lane = link->lanes; lane < link->lanes + LANE_COUNT; lane++) {
 		if (lane->channel)
-			channel_free(lane->channel);
+			tls_channel_free(lane->channel);
 		*lane = (struct link_lane){.link = link};
 	}
 	link->up = false;
@@ -174,7 +174,7 @@ static void exchange_proofs(struct link *link)
 	for (size_t i = 0; i < keyring->count; i++)
 		prove(link, &keyring->keys[i], we_dial(link), proofs.proofs[i]);
 	struct message message = codec_encode(link_proofs_layout, &proofs);
-	channel_send(link->lanes[LANE_CONTROL].channel, LINK_FRAME_PROOFS, message);
+	tls_channel_send(link->lanes[LANE_CONTROL].channel, LINK_FRAME_PROOFS, message);
 	message_release(&message);
 	mark_due(link);
 	check_keys(link);
@@ -211,12 +211,12 @@ static void lane_writable(void *context)
 static void bring_up(struct link *link)
 {
 	struct links *links = link->links;
-	struct channel *control = link->lanes[LANE_CONTROL].channel;
+	struct tls_channel *control = link->lanes[LANE_CONTROL].channel;
 	uint8_t secret[LINK_SECRET_BYTES];
-	channel_secret(control, SECRET_LABEL, secret, sizeof secret);
-	channel_secret(control, PROOF_LABEL, link->challenge, sizeof link->challenge);
+	tls_channel_secret(control, SECRET_LABEL, secret, sizeof secret);
+	tls_channel_secret(control, PROOF_LABEL, link->challenge, sizeof link->challenge);
 	for (enum lane lane = 0; lane < LANE_COUNT; lane++)
-		channel_start(link->lanes[lane].channel);
+		tls_channel_start(link->lanes[lane].channel);
 	cancel_dials(link);
 	event_del(link->retry);
 	link->up = true;
@@ -232,9 +232,9 @@ static void bring_up(struct link *link)
 
 static void add_lane(struct link *link, const struct handshake_result *result)
 {
-	static const struct channel_events events = {take_frame, lane_broken, lane_writable};
+	static const struct tls_channel_events events = {take_frame, lane_broken, lane_writable};
 	struct link_lane *lane = &link->lanes[result->hello.purpose == LINK_BULK];
-	lane->channel = channel_new(link->links->setup.base, result->ssl, &events, lane);
+	lane->channel = tls_channel_new(link->links->setup.base, result->ssl, &events, lane);
 	memcpy(link->key_id, result->answer.key_id, KEY_ID_BYTES);
 	if (link->lanes[LANE_CONTROL].channel && link->lanes[LANE_BULK].channel)
 		bring_up(link);
@@ -433,16 +433,16 @@ void links_send(struct links *links, node_id peer, enum lane lane, struct messag
 	struct link *link = find_working(links, peer);
 	if (!link)
 		return;
-	channel_send(link->lanes[lane].channel, LINK_FRAME_MESSAGE, message);
+	tls_channel_send(link->lanes[lane].channel, LINK_FRAME_MESSAGE, message);
 	mark_due(link);
-	if (channel_backlog(link->lanes[lane].channel) > LINK_BACKLOG_MAX)
+	if (tls_channel_backlog(link->lanes[lane].channel) > LINK_BACKLOG_MAX)
 		condemn(link, "it stopped reading");
 }
 
 size_t links_backlog(struct links *links, node_id peer, enum lane lane)
 {
 	struct link *link = find_working(links, peer);
-	size_t bytes = link ? channel_backlog(link->lanes[lane].channel) : 0;
+	size_t bytes = link ? tls_channel_backlog(link->lanes[lane].channel) : 0;
 	if (bytes)
 		link->lanes[lane].watched = true;
 	return bytes;
@@ -459,8 +459,8 @@ static bool flush_link(struct link *link)
 {
 	bool drained = false;
 	for (struct link_lane *lane = link->lanes; lane < link->lanes + LANE_COUNT; lane++) {
-		if (link->up && channel_flush(lane->channel) && lane->watched) {
-			lane->watched = channel_backlog(lane->channel);
+		if (link->up && tls_channel_flush(lane->channel) && lane->watched) {
+			lane->watched = tls_channel_backlog(lane->channel);
 			drained = true;
 		}
 	}

@@ -1,4 +1,4 @@
-#include "io/channel.h"
+#include "io/tls_channel.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -20,11 +20,11 @@ enum {
 	KERNEL_UNSENT_BYTES = 128 * 1024,
 };
 
-struct channel {
+struct tls_channel {
 	SSL *ssl;
 	BIO_METHOD *method;
 	struct event *readable, *writable;
-	const struct channel_events *events;
+	const struct tls_channel_events *events;
 	void *context;
 
 	struct frame_reader reader;
@@ -40,7 +40,7 @@ struct channel {
 /* A short read has emptied the socket, which saves the call that would only say so. */
 static int read_socket(BIO *bio, char *bytes, int capacity)
 {
-	struct channel *channel = BIO_get_data(bio);
+	struct tls_channel *channel = BIO_get_data(bio);
 	ssize_t got = -1;
 	errno = EAGAIN;
 	if (channel->reads_left) {
@@ -57,7 +57,7 @@ static int read_socket(BIO *bio, char *bytes, int capacity)
 
 static int queue_sealed(BIO *bio, const char *bytes, int length)
 {
-	struct channel *channel = BIO_get_data(bio);
+	struct tls_channel *channel = BIO_get_data(bio);
 	return evbuffer_add(channel->sealed, bytes, length) ? -1 : length;
 }
 
@@ -66,13 +66,13 @@ static long control_bio(UNUSED BIO *bio, int command, UNUSED long number, UNUSED
 	return command == BIO_CTRL_FLUSH;
 }
 
-static void break_off(struct channel *channel, const char *why)
+static void break_off(struct tls_channel *channel, const char *why)
 {
 	event_del(channel->readable);
 	channel->events->broken(channel->context, why);
 }
 
-static bool deliver(struct channel *channel)
+static bool deliver(struct tls_channel *channel)
 {
 	bool more = channel->events->frame(channel->context, channel->reader.header.kind,
 					   frame_reader_message(&channel->reader));
@@ -82,7 +82,7 @@ static bool deliver(struct channel *channel)
 
 static void read_frames(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
-	struct channel *channel = context;
+	struct tls_channel *channel = context;
 	channel->reads_left = READS_PER_TURN;
 	for (enum frame_state state = FRAME_PARTIAL; state != FRAME_MALFORMED;) {
 		struct slice space = frame_reader_space(&channel->reader);
@@ -102,12 +102,12 @@ static void read_frames(UNUSED evutil_socket_t fd, UNUSED short what, void *cont
 
 static void unblock(UNUSED evutil_socket_t fd, UNUSED short what, void *context)
 {
-	struct channel *channel = context;
+	struct tls_channel *channel = context;
 	channel->blocked = false;
 	channel->events->writable(channel->context);
 }
 
-static void attach_bio(struct channel *channel)
+static void attach_bio(struct tls_channel *channel)
 {
 	channel->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "channel");
 	assert(channel->method);
@@ -122,10 +122,10 @@ static void attach_bio(struct channel *channel)
 	SSL_set_read_ahead(channel->ssl, 1);
 }
 
-struct channel *channel_new(struct event_base *base, SSL *ssl, const struct channel_events *events,
-			    void *context)
+struct tls_channel *tls_channel_new(struct event_base *base, SSL *ssl,
+				    const struct tls_channel_events *events, void *context)
 {
-	struct channel *channel = NEW(struct channel);
+	struct tls_channel *channel = NEW(struct tls_channel);
 	int fd = SSL_get_fd(ssl);
 	channel->ssl = ssl;
 	channel->readable = event_new(base, fd, EV_READ | EV_PERSIST, read_frames, channel);
@@ -138,12 +138,12 @@ struct channel *channel_new(struct event_base *base, SSL *ssl, const struct chan
 	return channel;
 }
 
-void channel_start(struct channel *channel)
+void tls_channel_start(struct tls_channel *channel)
 {
 	event_add(channel->readable, NULL);
 }
 
-void channel_free(struct channel *channel)
+void tls_channel_free(struct tls_channel *channel)
 {
 	SSL_free(channel->ssl);
 	BIO_meth_free(channel->method);
@@ -154,15 +154,15 @@ void channel_free(struct channel *channel)
 	free(channel);
 }
 
-void channel_secret(const struct channel *channel, const char *label, uint8_t *secret,
-		    size_t length)
+void tls_channel_secret(const struct tls_channel *channel, const char *label, uint8_t *secret,
+			size_t length)
 {
 	int result = SSL_export_keying_material(channel->ssl, secret, length, label, strlen(label),
 						NULL, 0, 0);
 	assert(result == 1);
 }
 
-static void seal_record(struct channel *channel, const uint8_t *bytes, size_t length)
+static void seal_record(struct tls_channel *channel, const uint8_t *bytes, size_t length)
 {
 	if (++channel->record_count % RECORDS_PER_KEY == 0)
 		SSL_key_update(channel->ssl, SSL_KEY_UPDATE_NOT_REQUESTED);
@@ -171,7 +171,7 @@ static void seal_record(struct channel *channel, const uint8_t *bytes, size_t le
 		break_off(channel, tls_failure(channel->ssl, result) ?: "TLS refused to write");
 }
 
-static void seal_staged(struct channel *channel)
+static void seal_staged(struct tls_channel *channel)
 {
 	if (channel->staged_bytes)
 		seal_record(channel, channel->staged, channel->staged_bytes);
@@ -179,7 +179,7 @@ static void seal_staged(struct channel *channel)
 }
 
 /* Small parts gather into one record. Whole records are sealed from where they lie. */
-static void append(struct channel *channel, struct slice part)
+static void append(struct tls_channel *channel, struct slice part)
 {
 	for (size_t at = 0, taken; at < part.length; at += taken) {
 		taken = MIN(part.length - at, RECORD_BYTES - channel->staged_bytes);
@@ -194,7 +194,8 @@ static void append(struct channel *channel, struct slice part)
 	}
 }
 
-void channel_send(struct channel *channel, enum link_frame_kind kind, struct message message)
+void tls_channel_send(struct tls_channel *channel, enum link_frame_kind kind,
+		      struct message message)
 {
 	assert(message.head.length <= LINK_HEAD_MAX && message.payload.length <= LINK_PAYLOAD_MAX);
 	struct link_frame_header header = {kind, message.head.length, message.payload.length};
@@ -206,14 +207,14 @@ void channel_send(struct channel *channel, enum link_frame_kind kind, struct mes
 	append(channel, message.payload);
 }
 
-size_t channel_backlog(const struct channel *channel)
+size_t tls_channel_backlog(const struct tls_channel *channel)
 {
 	return channel->staged_bytes + evbuffer_get_length(channel->sealed);
 }
 
-bool channel_flush(struct channel *channel)
+bool tls_channel_flush(struct tls_channel *channel)
 {
-	if (channel->blocked || !channel_backlog(channel))
+	if (channel->blocked || !tls_channel_backlog(channel))
 		return false;
 	seal_staged(channel);
 	int sent = evbuffer_write(channel->sealed, event_get_fd(channel->writable));
