@@ -177,6 +177,11 @@ uint64_t node_poll(struct core *core)
 	return MIN(wake_ns, timers_next_ns(core));
 }
 
+uint64_t node_doze_ns(const struct core *core)
+{
+	return is_running(core) ? rmp_doze_ns(core->rmp) : 0;
+}
+
 void node_visit_counters(const struct core *core, counters_visitor *visit, void *context)
 {
 	visit(context, "clients", clients_counters(core));

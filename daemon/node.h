@@ -27,6 +27,8 @@ struct core *node_new(const struct settings *settings, struct node_host *host, u
 void node_reconfigure(struct core *core, const struct settings *settings);
 void node_set_time(struct core *core, uint64_t now_ns, uint64_t wall_s);
 uint64_t node_poll(struct core *core); /* returns when to wake at the latest */
+/* After a poll: how long the host may leave datagrams unread; 0 if it must wake for each. */
+uint64_t node_doze_ns(const struct core *core);
 
 /* Calls `visit` with each module's counters. Only once the node is ready. */
 typedef void counters_visitor(void *context, const char *module, struct counter_list counters);

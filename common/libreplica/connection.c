@@ -129,7 +129,7 @@ void connection_send(struct replica *replica, const struct client_message *messa
 		return;
 	struct slice rest = sent.in_ring ? (struct slice){0} : sent.payload;
 	count_socket_payload(replica, rest.length);
-	if (sent.payload.length >= DIRECT_BYTES)
+	if (rest.length >= DIRECT_BYTES)
 		rest = transmit(replica, rest);
 	has_memory(replica, bytes_add(&replica->output, rest.data, rest.length));
 }

@@ -158,7 +158,13 @@ bool host_reconfigure(struct host *host, struct config *config, struct error *er
 
 uint64_t host_turn(struct host *host)
 {
-	uint64_t wake_ns = node_poll(awake_core(host));
+	udp_collect(host->udp);
+	struct core *core = awake_core(host);
+	uint64_t wake_ns = node_poll(core);
+	uint64_t doze_ns = node_doze_ns(core);
+	udp_doze(host->udp, doze_ns > 0);
+	if (doze_ns)
+		wake_ns = MIN(wake_ns, core->now_ns + doze_ns);
 	return host->links && links_flush(host->links) ? 0 : wake_ns;
 }
 

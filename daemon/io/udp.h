@@ -35,3 +35,7 @@ void udp_leave(struct udp *udp, uint32_t address);
 struct net_facts udp_facts(const struct udp *udp);
 
 struct counter_list udp_counters(const struct udp *udp);
+
+/* While it dozes, datagrams wake nobody, and are received only by udp_collect(). */
+void udp_doze(struct udp *udp, bool dozing);
+void udp_collect(struct udp *udp);

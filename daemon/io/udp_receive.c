@@ -77,6 +77,35 @@ static void on_readable(evutil_socket_t socket UNUSED, short what UNUSED, void *
 		;
 }
 
+static void watch(struct udp_listener *listener)
+{
+	if (listener->udp->dozing)
+		event_del(listener->readable);
+	else
+		event_add(listener->readable, NULL);
+}
+
+void udp_doze(struct udp *udp, bool dozing)
+{
+	if (udp->dozing == dozing)
+		return;
+	udp->dozing = dozing;
+	struct udp_listener *listener;
+	LIST_FOREACH (listener, &udp->multicast, link)
+		watch(listener);
+	watch(udp->unicast);
+}
+
+void udp_collect(struct udp *udp)
+{
+	if (!udp->dozing)
+		return;
+	struct udp_listener *listener;
+	LIST_FOREACH (listener, &udp->multicast, link)
+		on_readable(listener->socket, EV_READ, listener);
+	on_readable(udp->unicast->socket, EV_READ, udp->unicast);
+}
+
 static bool prepare(struct udp *udp, int socket, struct endpoint endpoint, bool multicast)
 {
 	udp_ask_for_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF, udp->options.receive_buffer_bytes);
@@ -111,7 +140,7 @@ struct udp_listener *udp_listen(struct udp *udp, struct endpoint endpoint, bool 
 	*listener = (struct udp_listener){.udp = udp, .socket = descriptor};
 	listener->readable =
 		event_new(udp->base, descriptor, EV_READ | EV_PERSIST, on_readable, listener);
-	event_add(listener->readable, NULL);
+	watch(listener);
 	return listener;
 }
 

@@ -53,6 +53,7 @@ struct udp {
 	LIST_HEAD(, udp_listener) multicast; /* a socket takes only so many groups */
 	struct udp_group *groups;
 	uint8_t *buffers;
+	bool dozing;
 
 	int data_socket; /* nothing polls it, so its timestamps wake nobody */
 	bool segments_by_hand;

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "replicate/events.h"
+#include "replicate/fence.h"
 #include "replicate/intake.h"
 #include "replicate/locate.h"
 #include "replicate/pull.h"
@@ -141,8 +142,7 @@ static bool may_write(struct core *core, const struct block_query *query, struct
 		return fail(error, REPLICA_DELETED, "generation %" PRIu64 " was deleted",
 			    own.buried);
 	if (query->generation < own.fence)
-		return fail(error, REPLICA_FENCED, "generation %" PRIu64 " has taken over",
-			    own.fence);
+		return refuse_as_fenced(error, own.fence);
 	if (intake_has_rival(core, &query->key, query->generation))
 		return fail(error, REPLICA_CONFLICT, "another writer has that generation open");
 	return true;

@@ -8,11 +8,13 @@
 #include "cluster/cluster.h"
 #include "cluster/members.h"
 #include "replicate/events.h"
+#include "replicate/fence.h"
 #include "replicate/locate.h"
 #include "replicate/pull.h"
 #include "replicate/receipt.h"
 #include "replicate/replicate.h"
 #include "replicate/state.h"
+#include "rmp/rmp.h"
 
 /* A node takes in the writes of several senders, each of which has its own limit. */
 enum { INTAKES_PER_OPEN_BLOCK = 4 };
@@ -138,7 +140,7 @@ bool intake_give_way(struct core *core, const struct block_key *key, uint64_t ge
 	if (intake->lineage.generation > generation)
 		return false;
 	struct error fenced;
-	fail(&fenced, REPLICA_FENCED, "generation %" PRIu64 " has taken over", generation);
+	refuse_as_fenced(&fenced, generation);
 	fail_intake(intake, &fenced);
 	return true;
 }
@@ -168,6 +170,15 @@ static bool fits_own_copy(const struct block_info *own, const struct write_openi
 	return true;
 }
 
+/* They may take the write that is refused here, and would then serve it as the newest. */
+static void fence_other_replicas(struct core *core, const struct write_opening *opening,
+				 uint64_t fence)
+{
+	for (size_t i = 0; i < opening->replicas.count; i++)
+		if (opening->replicas.nodes[i] != core->settings->self)
+			send_fence(core, opening->replicas.nodes[i], &opening->key, fence);
+}
+
 static bool may_open(struct core *core, const struct write_opening *opening, struct error *error)
 {
 	uint64_t generation = opening->lineage.generation;
@@ -179,9 +190,10 @@ static bool may_open(struct core *core, const struct write_opening *opening, str
 			    limit);
 	bool alone = intake_give_way(core, &opening->key, generation);
 	struct block_info own = store_lookup(core->store, &opening->key);
-	if (generation < own.fence)
-		return fail(error, REPLICA_FENCED, "generation %" PRIu64 " has taken over",
-			    own.fence);
+	if (generation < own.fence) {
+		fence_other_replicas(core, opening, own.fence);
+		return refuse_as_fenced(error, own.fence);
+	}
 	if (!alone)
 		return fail(error, REPLICA_CONFLICT, "another writer has that generation open");
 	return fits_own_copy(&own, opening, error);
@@ -288,6 +300,8 @@ void intake_step(struct core *core, node_id sender, uint64_t stream_id,
 	memset(&name, 0, sizeof name); /* it is hashed as bytes */
 	name.sender = sender;
 	name.write = step->write;
+	if (step->opens || step->mark != MARK_NONE)
+		rmp_hurry(core->rmp);
 	struct intake *intake;
 	struct error error;
 	HASH_FIND(hh, core->replicate->intakes, &name, sizeof name, intake);

@@ -6,6 +6,7 @@
 #include "cluster/cluster.h"
 #include "cluster/members.h"
 #include "replicate/channel.h"
+#include "replicate/fence.h"
 #include "replicate/state.h"
 #include "replicate/write_state.h"
 
@@ -199,11 +200,10 @@ static void note_commit(struct write *write)
 static void fence_lost_replicas(struct write *write)
 {
 	const struct write_opening *opening = &write->opening;
-	struct block_query query = {opening->key, opening->lineage.generation, .fences = true};
 	for (size_t i = 0; i < opening->replicas.count; i++)
 		if (write->replicas[i].lost)
-			rpc_notify(write->core, write->replicas[i].node, PEER_PREPARE,
-				   block_query_layout, &query);
+			send_fence(write->core, write->replicas[i].node, &opening->key,
+				   opening->lineage.generation);
 }
 
 static void report_barrier(struct write *write)

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "cluster/cluster.h"
+#include "replicate/fence.h"
 #include "replicate/locate.h"
 #include "replicate/read.h"
 #include "replicate/write_state.h"
@@ -177,8 +178,7 @@ static void answered(struct survey *survey)
 	const struct block_info *best = findings.best;
 	struct error error = {0};
 	if (findings.fence > write->opening.lineage.generation)
-		fail(&error, REPLICA_FENCED, "generation %" PRIu64 " has taken over",
-		     findings.fence);
+		refuse_as_fenced(&error, findings.fence);
 	else if (best &&
 		 (preparation->reopen || best->generation == write->opening.lineage.generation))
 		adopt_base(preparation, &findings, &error);

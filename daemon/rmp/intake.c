@@ -38,6 +38,7 @@ void intake_burst(struct rmp *rmp, struct inbound *inbound, const struct data_he
 		       rmp->now_ns < inbound->by_tcp_ns + AFTER_TCP_NS;
 	queue_ns = unknown ? QUEUE_UNKNOWN : queue_ns - MIN(queue_ns, wait_ns);
 	capacity_observe(&rmp->downlink.capacity, arrived_ns, wire_bytes, queue_ns);
+	doze_note_burst(rmp, wire_bytes);
 	claim(rmp, inbound, rate_decode(header->demand), wire_bytes);
 }
 

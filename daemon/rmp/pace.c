@@ -273,6 +273,7 @@ static void send_burst(struct rmp_stream *stream, const struct limits *limits)
 					     .index = (uint8_t)first};
 		pace_multicast(stream, header, number, data, frame->stride);
 		load_uplink(stream, limits, wire_bytes);
+		doze_note_burst(stream->rmp, wire_bytes);
 	}
 	count_sent(stream, limits, count, data.length);
 	stream->horizon = first + count == frame->count ? position_of(number + 1, 0)
@@ -318,6 +319,7 @@ uint64_t pace_poll(struct rmp_stream *stream)
 		if (stream->awaits_window) {
 			rmp->counters.window_waits.value += !awaited_window;
 			stream->awaits_pace = false;
+			rmp_hurry(rmp);
 			break;
 		}
 		if (stream->allowance_bytes < 0) {

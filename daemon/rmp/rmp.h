@@ -80,6 +80,9 @@ void rmp_stream_close(struct rmp_stream *stream);
 size_t rmp_frame_room(const struct rmp_frame *frame);
 void rmp_frame_add(struct rmp_frame *frame, struct message message);
 
+/* Someone waits for what streams carry now, so datagrams are to be taken as they come. */
+void rmp_hurry(struct rmp *rmp);
+
 /* For this node itself: the capacity of its own link. */
 struct rmp_path rmp_path(const struct rmp *rmp, node_id id);
 const char *rmp_why_down(const struct rmp *rmp, node_id id); /* as of the last attempt */
@@ -107,3 +110,4 @@ void rmp_datagrams(struct rmp *rmp, struct slice burst, size_t datagram_bytes, u
 		   uint64_t now_ns);
 /* Does what is due; returns when to call again. */
 uint64_t rmp_poll(struct rmp *rmp, uint64_t now_ns);
+uint64_t rmp_doze_ns(const struct rmp *rmp); /* see node_doze_ns() */

@@ -121,14 +121,21 @@ struct rmp {
 	} peak_wait;
 	uint64_t departed_bytes;
 	size_t retained_bytes;
-	struct slice frame_buffer, packing_buffer;
+	struct slice frame_buffer;
 
 	struct inbound *inbounds;
 	struct bottleneck downlink;
 	struct disk_pace disk;
 	size_t undelivered_bytes;
 	bool delivery_paused;
+
+	struct {
+		struct fading_rate flow; /* multicast, in and out */
+		uint64_t hurried_ns;
+	} doze;
 };
+
+void doze_note_burst(struct rmp *rmp, size_t bytes);
 
 /* What a node may keep for repair, and half of what it may hold undelivered. */
 static inline size_t rmp_budget_bytes(const struct rmp *rmp)

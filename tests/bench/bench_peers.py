@@ -59,7 +59,14 @@ class Trial:
 
         return medians(prefix, self.options.runs, once)
 
+    def touch_free_memory(self) -> None:
+        """A virtual machine pays its host for each page's first use, whoever happens to get it."""
+        with tempfile.TemporaryFile(dir=TMPFS_DIRECTORY) as scratch:
+            for _ in range((len(HOSTS) + 1) * self.options.mib):
+                scratch.write(bytes(MIB))
+
     def one_writer(self) -> Figures:
+        self.touch_free_memory()
         system, name, gb = self.system, self.system.new_name(), self.size_bytes / 1e9
         pids = system.storage_pids()
         sent_bytes, own_cpu_s = system.lab.sent_bytes(), system.cpu_s()

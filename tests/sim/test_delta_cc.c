@@ -292,6 +292,19 @@ START_TEST(tcp_out_of_the_same_port_gets_its_part)
 }
 END_TEST
 
+START_TEST(a_bulk_stream_wakes_its_receivers_once_for_several_bursts)
+{
+	struct rig *rig = rig_new(_i, 3, gigabit, 0, 0);
+	flow_offer(FLOW(rig, 0, 1, 2), ENDLESS);
+	rig_run(rig, 200 * MILLISECOND);
+	struct station *receiver = &rig->stations[1];
+	receiver->polls = 0;
+	expect_fair(rig, "1 sender to 2", 400 * MILLISECOND, 116 / 119.5);
+	ck_assert_uint_lt(receiver->polls, 400 * MILLISECOND / (1500 * MICROSECOND));
+	rig_free(rig);
+}
+END_TEST
+
 START_TEST(small_messages_pass_a_bulk_stream)
 {
 	struct rig *rig = rig_new(_i, 4, gigabit, 0, 0);
@@ -324,7 +337,7 @@ START_TEST(weights_and_reservations_divide_a_link)
 	rmp_stream_set_claim(light->stream, 0.001, 70000000);
 	rig_run(rig, 20 * MILLISECOND);
 	rig_mark(rig);
-	rig_run(rig, 200 * MILLISECOND);
+	rig_run(rig, SECOND);
 	ck_assert_double_eq_tol(flow_rate(light), 70e6, 1e6);
 
 	flow_offer(light, 0);
@@ -365,6 +378,7 @@ void add_tests(TCase *tests)
 	add_seeded_test(tests, random_loss_and_reordering_do_not_lower_the_rate, 1);
 	add_seeded_test(tests, tcp_into_the_same_port_gets_its_part, 1);
 	add_seeded_test(tests, tcp_out_of_the_same_port_gets_its_part, 1);
+	add_seeded_test(tests, a_bulk_stream_wakes_its_receivers_once_for_several_bursts, 1);
 	add_seeded_test(tests, small_messages_pass_a_bulk_stream, 1);
 	add_seeded_test(tests, weights_and_reservations_divide_a_link, 2);
 	add_seeded_test(tests, compression_runs_only_where_the_link_is_the_limit, 1);

@@ -229,6 +229,25 @@ START_TEST(a_reopen_makes_short_stale_and_empty_replicas_equal)
 	fleet_free(fleet);
 }
 
+START_TEST(a_late_write_that_one_node_refuses_as_fenced_is_not_read_from_the_others)
+{
+	struct fleet *fleet = fleet_new(_i, (struct fleet_options){.machines = 4});
+	struct node_set later_nodes = {2, {fleet->machines[2].id, fleet->machines[3].id}};
+	struct write_request request = owned_write(1, 1, first_nodes(fleet, 3));
+	struct call late = {0};
+	call_write(&late, fleet->machines, &request);
+	ck_assert_int_eq(call_wait(&late), REPLICA_OK);
+	must_write(&fleet->machines[3], owned_write(1, 2, later_nodes), SECOND_TRY, 7);
+
+	call_append(&late, FIRST, 20);
+	ck_assert_int_eq(finish(&late, WRITE_COMMIT), REPLICA_FENCED);
+	world_run(&fleet->world, 5 * MILLISECOND);
+	FOR_EACH_MACHINE (machine, fleet)
+		must_read(machine, &request.key, SECOND_TRY, 7);
+	call_end(&late);
+	fleet_free(fleet);
+}
+
 START_TEST(a_block_is_not_called_missing_while_a_node_that_may_have_it_is_away)
 {
 	struct fleet *fleet = fleet_new(1, (struct fleet_options){0});
@@ -327,6 +346,8 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_writer_that_vanishes_leaves_all_it_sent_or_nothing, 0, 4);
 	add_seeded_test(tests, of_two_writers_racing_with_one_generation_at_most_one_succeeds, 36);
 	tcase_add_test(tests, a_reopen_makes_short_stale_and_empty_replicas_equal);
+	add_seeded_test(
+		tests, a_late_write_that_one_node_refuses_as_fenced_is_not_read_from_the_others, 5);
 	tcase_add_test(tests, a_block_is_not_called_missing_while_a_node_that_may_have_it_is_away);
 	add_seeded_test(tests, a_sender_whose_link_corrupts_still_stores_true_bytes_on_every_node,
 			4);

@@ -121,6 +121,24 @@ START_TEST(sixty_four_groups_work_and_each_reaches_only_its_members)
 }
 END_TEST
 
+START_TEST(datagrams_wait_to_be_collected_only_while_it_dozes)
+{
+	struct endpoint_under_test end;
+	open_end(&end, 7000);
+	udp_doze(end.udp, true);
+	udp_join(end.udp, group_number(0));
+	ck_assert_int_eq(send_to_group(&end, 0), 0);
+	event_base_loop(base, EVLOOP_NONBLOCK);
+	ck_assert_uint_eq(end.bytes, 0);
+	while (end.bytes < BURST_BYTES)
+		udp_collect(end.udp);
+	ck_assert_int_eq(send_to_group(&end, 0), 0);
+	udp_doze(end.udp, false);
+	await_bursts(&end, 2);
+	udp_close(end.udp);
+}
+END_TEST
+
 START_TEST(a_refusal_of_segmentation_leads_to_plain_datagrams)
 {
 	struct endpoint_under_test end;
@@ -182,6 +200,7 @@ void add_tests(TCase *tests)
 {
 	tcase_add_checked_fixture(tests, enter_own_network, leave_own_network);
 	tcase_add_test(tests, sixty_four_groups_work_and_each_reaches_only_its_members);
+	tcase_add_test(tests, datagrams_wait_to_be_collected_only_while_it_dozes);
 	tcase_add_test(tests, a_refusal_of_segmentation_leads_to_plain_datagrams);
 	tcase_add_test(tests, the_facts_are_what_the_kernel_granted_and_stamped);
 	tcase_add_test(tests, nothing_is_sent_while_the_interface_is_down);

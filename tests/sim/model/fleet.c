@@ -91,8 +91,11 @@ static void poll_node(struct happening *happening)
 	struct machine *machine = CONTAINER_OF(happening, struct machine, wake);
 	if (machine->paused)
 		return;
+	port_collect(machine->port);
 	set_clock(machine);
 	uint64_t wake_ns = node_poll(machine->core);
+	uint64_t doze_end_ns = port_doze(machine->port, node_doze_ns(machine->core));
+	wake_ns = MIN(wake_ns, doze_end_ns);
 	if (machine->start_error.code)
 		machine_kill(machine);
 	else if (wake_ns != NEVER && !happening->happen)

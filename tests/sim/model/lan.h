@@ -47,7 +47,7 @@ struct port {
 	struct network_host *host; /* NULL while no daemon runs */
 	node_id id;
 	uint64_t incarnation;
-	bool paused;
+	bool paused, dozing;
 	struct parcels waiting;
 	size_t waiting_bytes;
 	struct happening resuming, draining;

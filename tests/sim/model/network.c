@@ -148,6 +148,7 @@ void port_stop(struct port *port, bool silently)
 	port->host = NULL;
 	port->settings = NULL;
 	port->incarnation++;
+	port->dozing = false;
 	switch_leave_all(port);
 	cables_stop(port, silently);
 	port_pause(port, false);
@@ -187,12 +188,36 @@ static void poll_host(struct port *port)
 		port->host->poll(port->host);
 }
 
+static void hand_over_waiting(struct port *port)
+{
+	struct parcel *parcel;
+	while (!port->paused && (parcel = TAILQ_FIRST(&port->waiting))) {
+		TAILQ_REMOVE(&port->waiting, parcel, link);
+		TAILQ_INSERT_TAIL(&port->network->travelling, parcel, link);
+		port->waiting_bytes -= parcel->datagram_bytes ? parcel->message.payload.length : 0;
+		hand_over(parcel);
+	}
+}
+
+void port_collect(struct port *port)
+{
+	if (port->dozing)
+		hand_over_waiting(port);
+}
+
+uint64_t port_doze(struct port *port, uint64_t doze_ns)
+{
+	port->dozing = doze_ns > 0;
+	return port->dozing ? port->network->world->now_ns + doze_ns : NEVER;
+}
+
 static void arrive(struct happening *happening)
 {
 	struct parcel *parcel = CONTAINER_OF(happening, struct parcel, happening);
 	struct port *port = parcel->to;
 	parcel->arrived_ns = port->network->world->now_ns;
-	if (!port->paused && TAILQ_EMPTY(&port->waiting)) {
+	if (!port->paused &&
+	    (port->dozing ? !parcel->datagram_bytes : TAILQ_EMPTY(&port->waiting))) {
 		hand_over(parcel);
 		poll_host(port);
 		return;
@@ -219,13 +244,7 @@ void parcel_arrive_at(struct parcel *parcel, uint64_t at_ns)
 static void resume(struct happening *happening)
 {
 	struct port *port = CONTAINER_OF(happening, struct port, resuming);
-	struct parcel *parcel;
-	while (!port->paused && (parcel = TAILQ_FIRST(&port->waiting))) {
-		TAILQ_REMOVE(&port->waiting, parcel, link);
-		TAILQ_INSERT_TAIL(&port->network->travelling, parcel, link);
-		port->waiting_bytes -= parcel->datagram_bytes ? parcel->message.payload.length : 0;
-		hand_over(parcel);
-	}
+	hand_over_waiting(port);
 	if (!port->paused)
 		poll_host(port);
 }

@@ -62,6 +62,9 @@ void port_start(struct port *port, const struct settings *settings, struct netwo
 void port_stop(struct port *port, bool silently);
 /* As under SIGSTOP: input waits, as far as the buffers go. */
 void port_pause(struct port *port, bool paused);
+/* As the daemon does before and after a poll. port_doze() returns when to poll at the latest. */
+void port_collect(struct port *port);
+uint64_t port_doze(struct port *port, uint64_t doze_ns);
 
 /* Nothing passes from `from` to `to`. TCP between them stalls both ways, and resumes if healed. */
 void network_block(struct port *from, struct port *to, bool blocked);

@@ -11,15 +11,20 @@
 enum { SOURCE_BYTES = 256 * 1024, PAYLOAD_MAX = 64 * 1024, LEAST_PAYLOAD_BYTES = 512 };
 
 struct rig_head {
-	uint64_t flow, number, offered_ns;
+	uint64_t flow, number, offered_ns, is_last;
 };
 
 static void poll_now(struct happening *happening)
 {
 	struct station *station = CONTAINER_OF(happening, struct station, wake);
 	struct world *world = &station->rig->world;
-	if (station->rmp && !station->paused)
-		world_schedule(world, happening, rmp_poll(station->rmp, world->now_ns), poll_now);
+	if (!station->rmp || station->paused)
+		return;
+	port_collect(station->port);
+	station->polls++;
+	uint64_t wake_ns = rmp_poll(station->rmp, world->now_ns);
+	uint64_t doze_end_ns = port_doze(station->port, rmp_doze_ns(station->rmp));
+	world_schedule(world, happening, MIN(wake_ns, doze_end_ns), poll_now);
 }
 
 struct rmp *station_enter(struct station *station)
@@ -102,6 +107,8 @@ static void on_stream_message(void *context, node_id sender, uint64_t stream_id 
 		end->last_ns = world->now_ns;
 		end->bytes += length;
 	}
+	if (head.is_last)
+		rmp_hurry(station->rmp);
 	store(station, message.payload.length);
 }
 
@@ -315,10 +322,12 @@ bool station_path_is(struct station *station, const struct station *peer, const 
 static void fill(void *owner, struct rmp_frame *frame)
 {
 	struct flow *flow = owner;
-	struct rig_head head = {(uint64_t)(flow - flow->sender->rig->flows), 0, flow->offered_ns};
+	struct rig_head head = {(uint64_t)(flow - flow->sender->rig->flows),
+				.offered_ns = flow->offered_ns};
 	while (flow->left_bytes && rmp_frame_room(frame) >= sizeof head + LEAST_PAYLOAD_BYTES) {
 		size_t length = MIN(flow->left_bytes, rmp_frame_room(frame) - sizeof head);
 		head.number = flow->messages++;
+		head.is_last = length == flow->left_bytes;
 		rmp_frame_add(frame, (struct message){slice_view(&head, sizeof head),
 						      payload_of(flow, head.number, length)});
 		flow->left_bytes -= length;

@@ -23,7 +23,7 @@ struct station {
 	struct rmp_sink sink;
 	uint64_t writing_bytes, peak_buffered_bytes;
 	unsigned sessions, gossips, streams_ended;
-	uint64_t link_messages, link_bytes;
+	uint64_t link_messages, link_bytes, polls;
 };
 
 struct flow_end {
