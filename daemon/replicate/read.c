@@ -8,7 +8,7 @@
 #include "store/store.h"
 
 /* Enough in flight to keep a disk or a link busy; the reader's grants bound the memory. */
-enum { FETCH_BYTES = 512 * 1024, FETCHES_MAX = 8 };
+enum { FETCH_BYTES = 512 * 1024, FETCHES_MAX = 16 };
 
 /* A range of the block: being fetched, waiting for a source, or waiting for its turn. */
 struct fetch {
@@ -235,12 +235,23 @@ static void start_fetch(struct read *read, struct fetch *fetch)
 			       take_range, fetch);
 }
 
+/* Up to where an extent ends. Less is fetched only when there is nothing else to wait for. */
+static uint64_t next_fetch_bytes(const struct read *read)
+{
+	struct core *core = read->core;
+	bool local = read->sources.nodes[0] == core->settings->self;
+	uint64_t end = local ? store_read_end(core->store, &read->request.key, read->requested) : 0;
+	if (end <= read->requested)
+		end = roundup(read->requested + 1, FETCH_BYTES);
+	uint64_t length = MIN(end, read->end) - read->requested;
+	if (read->fetch_count >= FETCHES_MAX || (read->fetch_count && length > read->credit_bytes))
+		return 0;
+	return MIN(length, read->credit_bytes);
+}
+
 static void fetch_more(struct read *read)
 {
-	while (read->requested < read->end && read->credit_bytes &&
-	       read->fetch_count < FETCHES_MAX) {
-		uint64_t length = MIN(FETCH_BYTES - read->requested % PIECE_BYTES,
-				      MIN(read->end - read->requested, read->credit_bytes));
+	for (uint64_t length; (length = next_fetch_bytes(read));) {
 		struct fetch *fetch = new_fetch(read, read->requested, read->requested + length);
 		STAILQ_INSERT_TAIL(&read->fetches, fetch, link);
 		read->requested += length;

@@ -99,12 +99,15 @@ static void fill_payload(struct store_writer *writer, struct block *block,
 	}
 }
 
-/* Extents end where pieces do, so that a piece is cut in two only by a barrier. */
+/* Extents end at round offsets, so that a long read takes each in one request. */
+uint64_t writer_extent_limit(const struct store_writer *writer)
+{
+	return roundup(writer->placed + 1, writer->volume->extent_max_bytes);
+}
+
 uint64_t writer_next_end(const struct store_writer *writer)
 {
-	uint64_t limit = writer->placed + writer->volume->extent_max_bytes;
-	limit -= limit % PIECE_BYTES;
-	return MIN(limit, writer->received);
+	return MIN(writer_extent_limit(writer), writer->received);
 }
 
 /* Places one record: the next extent, with the state if the copy is in the index. */

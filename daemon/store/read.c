@@ -188,6 +188,20 @@ static size_t count_parts(const struct extents *extents, const struct extent *fi
 	return count;
 }
 
+uint64_t store_read_end(struct store *store, const struct block_key *key, uint64_t offset)
+{
+	struct block block;
+	visible_copy(store, key, &block);
+	const struct extents *extents = &block.copy.extents;
+	const struct extent *first =
+		offset < block.copy.length ? extents_find(extents, offset) : NULL;
+	if (!first || !first->location)
+		return 0;
+	uint64_t end = MIN(offset + STORE_READ_MAX, block.copy.length);
+	const struct extent *last = first + count_parts(extents, first, end) - 1;
+	return last == extents_at(extents, extents->count - 1) ? end : MIN(end, last[1].offset);
+}
+
 void store_read(struct store *store, const struct block_key *key, uint64_t generation,
 		uint64_t offset, size_t length, store_read_done *done, void *context)
 {

@@ -140,6 +140,8 @@ typedef void store_attributes_done(void *context, const struct attributes *attri
 /* Reads within the copy's length; REPLICA_NOT_FOUND if it is no longer of that generation. */
 void store_read(struct store *store, const struct block_key *key, uint64_t generation,
 		uint64_t offset, size_t length, store_read_done *done, void *context);
+/* Where one store_read() from `offset` would end at the latest; 0 if there are no such bytes. */
+uint64_t store_read_end(struct store *store, const struct block_key *key, uint64_t offset);
 void store_read_attributes(struct store *store, const struct block_key *key,
 			   store_attributes_done *done, void *context);
 void store_scrub_now(struct store *store);

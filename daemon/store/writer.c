@@ -311,7 +311,7 @@ struct store_writer *store_write_open(struct store *store, const struct store_wr
 static bool has_fair_extent(const struct store_writer *writer)
 {
 	uint64_t fair = MAX((writer->placed - writer->write.kept_length) / 8, FIRST_EXTENT_BYTES);
-	return writer->received - writer->placed >= MIN(fair, writer->volume->extent_max_bytes) ||
+	return writer->received >= MIN(writer->placed + fair, writer_extent_limit(writer)) ||
 	       writer->span_count >= GATHERED_SPANS_MAX;
 }
 

@@ -51,5 +51,6 @@ void writer_await_barrier(struct store_writer *writer);
 
 /* placing.c */
 void writer_drop_first_span(struct store_writer *writer);
+uint64_t writer_extent_limit(const struct store_writer *writer);
 uint64_t writer_next_end(const struct store_writer *writer);
 void writer_place_next(struct store_writer *writer);

@@ -25,7 +25,7 @@ struct subject {
 	struct block_key key;
 	struct version *settled, *next; /* the same, unless a change is under way */
 	struct version versions[2];
-	bool busy;
+	bool busy, awaits_forgetting;
 	struct store_writer *writer;
 	enum store_barrier barrier;
 	uint64_t barrier_length;
@@ -181,6 +181,16 @@ static void open_writer(struct subject *subject)
 	EXPECT(&trial->rig.world, subject->writer, "%s", error.text);
 }
 
+/* A crowded disk puts off forgetting a tombstone, and a sync does not wait for that. */
+static void sync_once_forgotten(struct subject *subject)
+{
+	if (!subject->awaits_forgetting ||
+	    store_lookup(subject->trial->rig.store, &subject->key).buried)
+		return;
+	subject->awaits_forgetting = false;
+	await_sync(subject);
+}
+
 static void change(struct subject *subject)
 {
 	struct store *store = subject->trial->rig.store;
@@ -203,7 +213,8 @@ static void change(struct subject *subject)
 		subject->least_fence = 0;
 		subject->next->forgetting = subject->trial->rig.model.disks.count > 1;
 		subject->fed_unsynced = true; /* the feed passes over it */
-		await_sync(subject);
+		subject->awaits_forgetting = true;
+		sync_once_forgotten(subject);
 	} else {
 		info->buried = MAX(info->fence, info->buried + 1);
 		remove_copy(subject->next);
@@ -243,6 +254,7 @@ static void act(struct trial *trial)
 	}
 	if (below(trial, 512) == 0)
 		store_scrub_now(trial->rig.store);
+	sync_once_forgotten(subject);
 	if (subject->busy)
 		return;
 	if (subject->writer)
@@ -336,7 +348,7 @@ static const char *check_subject(struct store_rig *rig, struct subject *subject)
 	version->least_length = found.length;
 	version->may_be_sealed = found.state == COPY_SEALED;
 	subject->settled = subject->next = version;
-	subject->busy = false;
+	subject->busy = subject->awaits_forgetting = false;
 	subject->writer = NULL;
 	return violation;
 }
