@@ -16,7 +16,7 @@ struct bench_data {
 
 #define ANY_OF(words, random) (words)[random_below(random, COUNT_OF(words))]
 
-/* A web server's log, which LZ4 shrinks to about a third. */
+/* A web server's log, which LZ4 shrinks to about a quarter. */
 static void fill_with_text(uint8_t *bytes, size_t length, struct random *random)
 {
 	static const char *const methods[] = {"GET", "GET", "GET", "POST", "PUT"};

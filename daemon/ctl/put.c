@@ -129,9 +129,14 @@ static enum exit_code put(struct call *call)
 {
 	if (flag_is_set(call, "id") != flag_is_set(call, "gen"))
 		die(REPLICA_INVALID, "--id and --gen go together");
+	if (flag_is_set(call, "append") ? !flag_is_set(call, "id") : flag_is_set(call, "offset"))
+		die(REPLICA_INVALID,
+		    "--append goes with --id and --gen, and --offset with --append");
 	struct replica_write request = write_named(call, flag_text(call, "id", NULL));
 	request.attributes = flag_text(call, "attributes", NULL);
 	request.attributes_length = request.attributes ? strlen(request.attributes) : 0;
+	request.reopen = flag_is_set(call, "append");
+	request.reopen_length = flag_size(call, "offset", request.reopen ? REPLICA_END : 0);
 
 	struct upload upload = {0};
 	request.expected_length = open_input(&upload, call->arguments[0]);
@@ -177,6 +182,8 @@ COMMAND(put) = {
 	.flags = {WRITE_FLAGS,
 		  {"id", "ID", "the ID of a caller-owned block"},
 		  {"gen", "N", "its generation"},
+		  {"append", NULL, "keep that block's bytes, and add to them"},
+		  {"offset", "SIZE", "with --append: keep only this many"},
 		  {"attributes", "TEXT", "up to 256 bytes to keep with the block"}},
 	.run = put,
 };

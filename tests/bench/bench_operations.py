@@ -37,7 +37,11 @@ def through_replicactl(cluster: Cluster, file: Path, count: int) -> Figures:
         return statistics.median(timed(cluster[host], command, block, *rest)[0]
                                  for _, block in puts)
 
+    owned = ("--id", os.urandom(12).hex().rjust(32, "0"), "--nodes", HOLDERS, "--gen")
+    cluster[1].put(b"", *owned, 1)
+    appends_s = [timed(cluster[1], "put", file, "--append", *owned, 2 + i)[0] for i in range(count)]
     return {"put": statistics.median(seconds for seconds, _ in puts),
+            "append": statistics.median(appends_s),
             "get_local": median_s(1, "get", os.devnull),
             "get_remote": median_s(4, "get", os.devnull),
             "stat": median_s(1, "stat"), "rm": median_s(1, "rm")}

@@ -53,6 +53,34 @@ def test_stat_ls_and_rm_follow_a_block(cluster: Cluster) -> None:
         assert node.ctl("get", block, check=False).code == 4
 
 
+def test_append_adds_to_a_caller_owned_block_on_every_node(cluster: Cluster) -> None:
+    owned = ("--id", UNKNOWN_ID, "--gen")
+    assert cluster[1].ctl("put", "-", *owned, 1, "--append", stdin=b"x", check=False).code == 4
+    cluster[1].put(b"first", *owned, 1, "--attributes", "kept")
+    cluster[2].put(b", second", *owned, 2, "--append")
+    assert [node.get(UNKNOWN_ID, "--local") for node in cluster] == [b"first, second"] * 3
+    assert cluster[3].json("stat", UNKNOWN_ID)["attributes"] == "kept"
+
+    cluster[3].put(b"!", *owned, 3, "--append", "--offset", 5)
+    for misuse in (("--append",), (*owned, 4, "--offset", 1), (*owned, 3, "--append")):
+        assert cluster[1].ctl("put", "-", *misuse, stdin=b"x", check=False).code
+    assert [node.get(UNKNOWN_ID, "--local") for node in cluster] == [b"first!"] * 3
+
+
+def test_an_interrupted_append_keeps_the_old_bytes_and_can_be_repeated(cluster: Cluster) -> None:
+    owned = ("--id", UNKNOWN_ID, "--gen")
+    cluster[1].put(b"first", *owned, 1)
+    append = cluster[1].ctl_in_background("put", "-", *owned, 2, "--append")
+    assert append.stdin
+    append.stdin.write(bytes(4 * MIB))
+    append.stdin.flush()
+    append.send_signal(signal.SIGINT)
+    assert append.wait()
+    assert cluster[2].get(UNKNOWN_ID, "--unsealed", "--length", 5) == b"first"
+    cluster[1].put(b"!", *owned, 3, "--append", "--offset", 5)
+    assert [node.get(UNKNOWN_ID, "--local") for node in cluster] == [b"first!"] * 3
+
+
 def test_a_caller_owned_block_without_nodes_is_placed_or_stays_put(cluster: Cluster) -> None:
     cluster[1].put(b"new", "--id", UNKNOWN_ID, "--gen", 1)
     assert cluster.holders(UNKNOWN_ID) == list(cluster)
