@@ -141,13 +141,23 @@ class ReplicadTrial(Trial):
             return {"mb_per_s": report["mb_per_s"],
                     "sent_per_byte": sent_bytes / (report["ops"] * 64 * MIB)}
 
-        return self.repeat("text", measure)
+        def put_headers() -> Figures:
+            sent_bytes, began_s = self.system.lab.sent_bytes(), time.monotonic()
+            self.system.cluster[1].put(headers)
+            return {"mb_per_s": self.size_bytes / (time.monotonic() - began_s) / 1e6,
+                    "sent_per_byte": (self.system.lab.sent_bytes() - sent_bytes) / self.size_bytes}
+
+        text = b"".join(path.read_bytes() for path in sorted(Path("/usr/include").rglob("*.h")))
+        headers = self.system.directory / "headers"
+        headers.write_bytes((text * (self.size_bytes // len(text) + 1))[:self.size_bytes])
+        return self.repeat("text", measure) | self.repeat("headers", put_headers)
 
     def fio(self, direction: str, jobs: int, depth: int) -> float:
         report = run("fio", "--name=disk", f"--directory={self.system.directory}", "--direct=1",
                      f"--rw={direction}", "--bs=1M", f"--size={self.size_bytes}",
                      "--ioengine=io_uring", f"--iodepth={depth}", f"--numjobs={jobs}",
-                     "--end_fsync=1", "--group_reporting", "--output-format=json").json
+                     "--end_fsync=1", "--unlink=1", "--group_reporting",
+                     "--output-format=json").json
         return report["jobs"][0][direction]["bw_bytes"] / 1e6
 
     def read(self) -> Figures:

@@ -44,8 +44,10 @@ PEER_ROWS = [
 ]
 
 OWN_ROWS = [
-    Row("Bulk text, MB/s", "gigabit.text.mb_per_s"),
-    Row("Bulk text, bytes sent per byte", "gigabit.text.sent_per_byte"),
+    Row("A generated web log, MB/s", "gigabit.text.mb_per_s"),
+    Row("A generated web log, bytes sent per byte", "gigabit.text.sent_per_byte"),
+    Row("The machine's C headers, MB/s", "gigabit.headers.mb_per_s"),
+    Row("The machine's C headers, bytes sent per byte", "gigabit.headers.sent_per_byte"),
     Row("Local read, MB/s", "gigabit.read.local_mb_per_s"),
     Row("Remote read, MB/s", "gigabit.read.remote_mb_per_s"),
     Row("The disk under fio, one reader, MB/s", "gigabit.read.fio_read_mb_per_s"),
