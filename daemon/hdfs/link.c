@@ -13,7 +13,7 @@
 #include "base/units.h"
 
 #define FIRST_BUFFER_BYTES (16 * KIB)
-#define BULK_BUFFER_BYTES (512 * KIB)
+#define BULK_BUFFER_BYTES MIB
 
 enum { LINGER_S = 10 };
 

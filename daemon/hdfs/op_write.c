@@ -5,6 +5,8 @@
  * hflush only waits for acknowledgements, and leaves no mark on a packet. So every packet is
  * acknowledged by a barrier: a flush, a sync if it asks for one, or the commit if it is the last.
  */
+#include <string.h>
+
 #include "base/memory.h"
 #include "hdfs/chunks.h"
 #include "hdfs/ops.h"
@@ -21,8 +23,13 @@ struct receipt {
 	struct session *session;
 	int64_t number;
 	bool last;
-	struct slice lent; /* while libreplica borrows it */
-	size_t frame_bytes;
+};
+
+/* The new bytes of packets that came together, joined where they lie in the input: one append. */
+struct run {
+	struct session *session;
+	struct slice data;
+	size_t input_bytes; /* taken since the last run: what this one may keep from being freed */
 };
 
 struct pipeline {
@@ -36,6 +43,7 @@ struct pipeline {
 	STAILQ_HEAD(, receipt) receipts;
 	struct receipt *newest;
 	size_t receipt_count, lent_bytes;
+	struct run next; /* it has bytes only within take_packets() */
 	unsigned barriers;
 
 	struct report_wait report; /* while it has a `wake` */
@@ -132,8 +140,47 @@ static void drop_oldest_receipt(struct pipeline *pipeline)
 	STAILQ_REMOVE_HEAD(&pipeline->receipts, entry);
 	if (--pipeline->receipt_count == 0)
 		pipeline->newest = NULL;
-	slice_release(&receipt->lent);
 	free(receipt);
+}
+
+static void on_appended(void *context, const struct replica_result *result)
+{
+	struct run *run = context;
+	struct session *session = run->session;
+	struct pipeline *pipeline = session->state;
+	pipeline->lent_bytes -= run->input_bytes;
+	slice_release(&run->data);
+	free(run);
+	if (!session->ended && !broke(session, result))
+		resume_packets(session);
+	session_release(session);
+}
+
+/* Moving a packet over its header costs less than an append of its own, here and in replicad. */
+static void extend_run(struct pipeline *pipeline, struct slice data)
+{
+	struct slice *unsent = &pipeline->next.data;
+	if (unsent->length) {
+		memmove(unsent->data + unsent->length, data.data, data.length);
+		unsent->length += data.length;
+	} else {
+		*unsent = data;
+	}
+	pipeline->length += data.length;
+}
+
+static void append_run(struct session *session)
+{
+	struct pipeline *pipeline = session->state;
+	if (!pipeline->next.data.length)
+		return;
+	struct run *run = NEW(struct run);
+	*run = (struct run){session, slice_hold(pipeline->next.data), pipeline->next.input_bytes};
+	pipeline->next = (struct run){0};
+	pipeline->lent_bytes += run->input_bytes;
+	session_hold(session);
+	must_call(replica_append_async(pipeline->writer, run->data.data, run->data.length,
+				       on_appended, run));
 }
 
 typedef replica_call barrier_call(struct replica_writer *writer, replica_done *done, void *context);
@@ -143,6 +190,7 @@ static replica_done on_barrier;
 static void raise_barrier(struct session *session, barrier_call *barrier)
 {
 	struct pipeline *pipeline = session->state;
+	append_run(session);
 	pipeline->barriers++;
 	session_hold(session);
 	must_call(barrier(pipeline->writer, on_barrier, pipeline->newest));
@@ -226,18 +274,6 @@ static void on_barrier(void *context, const struct replica_result *result)
 	session_release(session);
 }
 
-static void on_appended(void *context, const struct replica_result *result)
-{
-	struct receipt *receipt = context;
-	struct session *session = receipt->session;
-	struct pipeline *pipeline = session->state;
-	pipeline->lent_bytes -= receipt->frame_bytes;
-	slice_release(&receipt->lent);
-	if (!session->ended && !broke(session, result))
-		resume_packets(session);
-	session_release(session);
-}
-
 static bool is_acceptable(struct session *session, const struct packet *packet)
 {
 	struct pipeline *pipeline = session->state;
@@ -254,7 +290,7 @@ static bool is_acceptable(struct session *session, const struct packet *packet)
 	return true;
 }
 
-static void accept_packet(struct session *session, const struct packet *packet, size_t frame_bytes)
+static void accept_packet(struct session *session, const struct packet *packet)
 {
 	struct pipeline *pipeline = session->state;
 	struct receipt *receipt = NEW(struct receipt);
@@ -266,16 +302,9 @@ static void accept_packet(struct session *session, const struct packet *packet, 
 
 	/* After a flush or a recovery, the client starts again at the last chunk's beginning. */
 	uint64_t known_bytes = pipeline->length - packet->offset;
-	if (packet->data.length > known_bytes) {
-		receipt->lent = slice_hold(
-			slice_part(packet->data, known_bytes, packet->data.length - known_bytes));
-		receipt->frame_bytes = frame_bytes;
-		pipeline->lent_bytes += frame_bytes;
-		pipeline->length += receipt->lent.length;
-		session_hold(session);
-		must_call(replica_append_async(pipeline->writer, receipt->lent.data,
-					       receipt->lent.length, on_appended, receipt));
-	}
+	if (packet->data.length > known_bytes)
+		extend_run(pipeline, slice_part(packet->data, known_bytes,
+						packet->data.length - known_bytes));
 
 	pipeline->got_last = packet->last;
 	if (packet->last && pipeline->from_client && session->gateway->active)
@@ -286,31 +315,42 @@ static void accept_packet(struct session *session, const struct packet *packet, 
 		raise_barrier(session, replica_sync_async);
 }
 
+/* False if there is no whole one, or it broke the pipeline. */
+static bool take_next_packet(struct session *session)
+{
+	struct pipeline *pipeline = session->state;
+	struct slice input = link_input(session->link);
+	struct packet packet;
+	enum frame frame = take_packet(&input, &packet);
+	if (frame == FRAME_BAD)
+		break_pipeline(session, 0, PB__STATUS__ERROR,
+			       "a packet is malformed, or larger than 16 MiB");
+	if (frame != FRAME_WHOLE || !is_acceptable(session, &packet))
+		return false;
+	pipeline->next.input_bytes += link_input(session->link).length - input.length;
+	link_keep(session->link, input);
+	accept_packet(session, &packet);
+	return true;
+}
+
+static bool wants_packets(struct session *session)
+{
+	struct pipeline *pipeline = session->state;
+	return pipeline->streaming && !pipeline->got_last && !is_full(session);
+}
+
 static void take_packets(struct session *session)
 {
 	struct pipeline *pipeline = session->state;
-	while (pipeline->streaming && !pipeline->got_last && !is_full(session)) {
-		struct slice input = link_input(session->link);
-		size_t length_before = input.length;
-		struct packet packet;
-		enum frame frame = take_packet(&input, &packet);
-		if (frame == FRAME_PARTIAL) {
-			flush_if_due(session);
-			return;
-		}
-		if (frame == FRAME_BAD) {
-			break_pipeline(session, 0, PB__STATUS__ERROR,
-				       "a packet is malformed, or larger than 16 MiB");
-			return;
-		}
-		if (!is_acceptable(session, &packet))
-			return;
-		link_keep(session->link, input);
-		accept_packet(session, &packet, length_before - input.length);
-	}
+	while (wants_packets(session) && take_next_packet(session))
+		continue;
+	if (session->ended)
+		return;
+	append_run(session);
 	flush_if_due(session);
-	pipeline->paused = true;
-	link_pause(session->link);
+	pipeline->paused = !wants_packets(session);
+	if (pipeline->paused)
+		link_pause(session->link);
 }
 
 /* Setting up. */

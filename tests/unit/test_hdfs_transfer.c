@@ -119,12 +119,17 @@ static void create(void)
 	expect_reply(PB__STATUS__SUCCESS, "");
 }
 
-static void send_packet(struct packet packet, size_t length)
+static void queue_packet(struct packet packet, size_t length)
 {
 	packet.data = slice_view(bytes + packet.offset, length);
 	packet.checksums = chunks_checksums(&chunking, packet.data);
 	put_packet(client->output, &packet);
 	slice_release(&packet.checksums);
+}
+
+static void send_packet(struct packet packet, size_t length)
+{
+	queue_packet(packet, length);
 	rig_turn(rig);
 }
 
@@ -163,6 +168,25 @@ START_TEST(a_flush_does_not_answer_for_packets_that_came_after_it)
 	grant("flush");
 	expect_ack(1, "000");
 	expect_ack(2, "000");
+}
+
+START_TEST(packets_that_come_together_make_one_append_up_to_a_sync)
+{
+	create();
+	for (int i = 0; i < 8; i++)
+		queue_packet((struct packet){i * CHUNK, i, .sync = i == 4}, CHUNK + 100);
+	ck_assert_uint_eq(expect_call("append")->length, 5 * CHUNK + 100);
+	grant("append");
+	grant("sync");
+	for (int i = 0; i <= 4; i++)
+		expect_ack(i, "000");
+	ck_assert_uint_eq(expect_call("append")->length, 3 * CHUNK);
+	grant("append");
+	expect_silence();
+	grant("flush");
+	for (int i = 5; i < 8; i++)
+		expect_ack(i, "000");
+	expect_stored(8 * CHUNK + 100);
 }
 
 START_TEST(resent_bytes_are_stored_once)
@@ -247,6 +271,22 @@ START_TEST(a_slow_daemon_holds_the_client_back)
 	ck_assert_uint_gt(evbuffer_get_length(client->output), 85 * sizeof bytes);
 	rig_settle(rig);
 	ck_assert_uint_eq(evbuffer_get_length(rig->replica->block), 100 * sizeof bytes);
+}
+
+START_TEST(resent_bytes_count_against_the_memory_that_new_ones_hold)
+{
+	create();
+	send_packet((struct packet){0}, sizeof bytes - 100);
+	rig_settle(rig);
+	for (int i = 1; i <= 100; i++) {
+		queue_packet((struct packet){.number = 2 * i}, sizeof bytes - 100);
+		size_t start = sizeof bytes - 100 + i - 1;
+		queue_packet((struct packet){.offset = start, .number = 2 * i + 1}, 1);
+	}
+	rig_turn(rig);
+	ck_assert_uint_gt(evbuffer_get_length(client->output), 85 * sizeof bytes);
+	rig_settle(rig);
+	expect_stored(sizeof bytes);
 }
 
 START_TEST(a_datanode_may_hang_up_as_soon_as_it_has_sent_its_copy)
@@ -387,6 +427,7 @@ void add_tests(TCase *tests)
 	tcase_add_checked_fixture(tests, set_up, tear_down);
 	tcase_add_test(tests, no_packet_is_acknowledged_before_its_barrier);
 	tcase_add_test(tests, a_flush_does_not_answer_for_packets_that_came_after_it);
+	tcase_add_test(tests, packets_that_come_together_make_one_append_up_to_a_sync);
 	tcase_add_loop_test(tests, resent_bytes_are_stored_once, 0, 5);
 	tcase_add_loop_test(tests, a_node_left_behind_is_named_though_replicad_succeeds, 0, 3);
 	tcase_add_test(tests, a_node_that_is_down_at_the_start_is_named);
@@ -394,6 +435,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, a_damaged_packet_is_not_stored);
 	tcase_add_test(tests, a_packet_after_a_gap_is_not_stored);
 	tcase_add_test(tests, a_slow_daemon_holds_the_client_back);
+	tcase_add_test(tests, resent_bytes_count_against_the_memory_that_new_ones_hold);
 	tcase_add_test(tests, a_datanode_may_hang_up_as_soon_as_it_has_sent_its_copy);
 	tcase_add_loop_test(tests, recovery_syncs_the_new_stamp_before_it_answers, 0, 2);
 	tcase_add_test(tests, one_connection_serves_any_ranges_in_whole_chunks);
