@@ -101,7 +101,8 @@ static bool broke(struct session *session, const struct replica_result *result)
 	struct pipeline *pipeline = session->state;
 	for (size_t i = 0; pipeline->from_client && i < pipeline->nodes.count; i++) {
 		const struct replica_copy *copy = copy_on(result, pipeline->nodes.names[i]);
-		if (!copy || !copy->code)
+		/* When the whole write fails, it is cancelled on the nodes that were sound. */
+		if (!copy || !copy->code || copy->code == REPLICA_CANCELLED)
 			continue;
 		struct error error;
 		fail(&error, copy->code, "node %s left the write: %s", copy->node,

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "io/address.h"
+
 enum { SASL_STATUS_ERROR = 2 };
 
 struct op {
@@ -62,10 +64,12 @@ void op_refuse(struct session *session, Pb__Status status, const Pb__NodeId *bad
 	Pb__OpReply reply = PB__OP_REPLY__INIT;
 	reply.status = status;
 	reply.text = (char *)cause;
-	if (bad_node) {
-		snprintf(address, sizeof address, "%s:%u", bad_node->address, bad_node->data_port);
-		reply.bad_node = address;
-	}
+	/* With no name, a client blames the head of its pipeline, which may be a stock DataNode. */
+	struct endpoint self = session->gateway->options->listen;
+	snprintf(address, sizeof address, "%s:%u",
+		 bad_node ? bad_node->address : address_text(self.address).text,
+		 bad_node ? bad_node->data_port : self.port);
+	reply.bad_node = address;
 	put_delimited(link_output(session->link), &reply.base);
 	op_log_refusal(session, cause);
 	session_finish(session);

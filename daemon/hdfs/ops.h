@@ -18,7 +18,7 @@ const char *move_replaced_uuid(const struct gateway *gateway, uint64_t block_id)
 
 void op_reply(struct session *session, Pb__Status status);
 void op_log_refusal(struct session *session, const char *cause);
-/* Logs it, tells the client, and ends the session. `bad_node` is the one to blame, or NULL. */
+/* Logs it, tells the client, and ends the session. It blames `bad_node`, or else this node. */
 void op_refuse(struct session *session, Pb__Status status, const Pb__NodeId *bad_node,
 	       const char *cause);
 /* If the call failed, refuses the operation and returns true. */

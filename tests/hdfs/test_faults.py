@@ -48,6 +48,19 @@ def test_a_write_outlives_a_node_of_its_pipeline(hdfs: Deployment, position: int
     assert "is HEALTHY" in hdfs.fsck()
 
 
+@pytest.mark.parametrize("copies", [2, 3])
+def test_a_write_outlives_all_nodes_but_its_first(hdfs: Deployment, copies: int) -> None:
+    hdfs.client("create", "/file", copies, BLOCK)
+    data = hdfs.write("/file", content(5000))
+    hdfs.client("hflush", "/file")
+    victims = pipeline(hdfs, "/file")[1:]
+    for victim in victims:
+        hdfs.kill(victim)
+    data += hdfs.write("/file", content(6000))
+    hdfs.client("close", "/file")
+    hdfs.expect_copies("/file", data, 2, avoiding=victims)
+
+
 def test_a_close_outlives_a_node_of_its_pipeline(hdfs: Deployment) -> None:
     hdfs.client("create", "/file", 3, BLOCK)
     data = hdfs.write("/file", content(5000))

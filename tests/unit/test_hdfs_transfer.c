@@ -220,6 +220,18 @@ START_TEST(a_node_left_behind_is_named_though_replicad_succeeds)
 	ck_assert(client->closed);
 }
 
+START_TEST(a_write_that_fails_blames_no_sound_node)
+{
+	create();
+	send_packet((struct packet){0}, CHUNK);
+	if (_i)
+		grant("append");
+	stub_answer(
+		rig->replica, REPLICA_UNREACHABLE,
+		(enum replica_code[]){REPLICA_CANCELLED, REPLICA_UNREACHABLE, REPLICA_NO_SPACE});
+	expect_ack(0, "010");
+}
+
 START_TEST(a_node_that_is_down_at_the_start_is_named)
 {
 	ask_to_write(PB__WRITE_OP__STAGE__CREATE, 0, 0, "test");
@@ -227,6 +239,16 @@ START_TEST(a_node_that_is_down_at_the_start_is_named)
 	stub_answer(rig->replica, REPLICA_OK, (enum replica_code[]){0, 0, REPLICA_UNREACHABLE});
 	expect_reply(PB__STATUS__ERROR, "n3");
 	ck_assert_str_eq(reply->bad_node, "10.77.0.3:9866");
+}
+
+START_TEST(a_gateway_that_cannot_write_names_itself)
+{
+	rig->options.listen = (struct endpoint){.address = 0x7f00007f, .port = 9866};
+	ask_to_write(PB__WRITE_OP__STAGE__CREATE, 0, 0, "test");
+	grant("open");
+	stub_answer(rig->replica, REPLICA_NO_DAEMON, NULL);
+	expect_reply(PB__STATUS__ERROR, "the stub says no");
+	ck_assert_str_eq(reply->bad_node, "127.0.0.127:9866");
 }
 
 START_TEST(a_target_that_is_no_gateway_of_this_cluster_is_named)
@@ -430,7 +452,9 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, packets_that_come_together_make_one_append_up_to_a_sync);
 	tcase_add_loop_test(tests, resent_bytes_are_stored_once, 0, 5);
 	tcase_add_loop_test(tests, a_node_left_behind_is_named_though_replicad_succeeds, 0, 3);
+	tcase_add_loop_test(tests, a_write_that_fails_blames_no_sound_node, 0, 2);
 	tcase_add_test(tests, a_node_that_is_down_at_the_start_is_named);
+	tcase_add_test(tests, a_gateway_that_cannot_write_names_itself);
 	tcase_add_test(tests, a_target_that_is_no_gateway_of_this_cluster_is_named);
 	tcase_add_test(tests, a_damaged_packet_is_not_stored);
 	tcase_add_test(tests, a_packet_after_a_gap_is_not_stored);
