@@ -170,10 +170,11 @@ static void on_surveyed(void *context, const struct replica_result *result)
 		const struct replica_copy *copy = copy_on(result, recovery->listed.names[i]);
 		if (!copy)
 			continue;
-		if (!copy->code || copy->code == REPLICA_NOT_FOUND || copy->code == REPLICA_STALE)
+		/* The reopen would build on a stale copy, if the good ones failed meanwhile. */
+		bool is_current = !copy->code && copy->generation >= recovery->block->stamp;
+		if (is_current || copy->code == REPLICA_NOT_FOUND)
 			node_list_add(&recovery->answering, copy->node);
-		empty_handed += (!copy->code || copy->code == REPLICA_NOT_FOUND) &&
-				copy->state == REPLICA_STATE_ABSENT;
+		empty_handed += copy->code == REPLICA_NOT_FOUND;
 	}
 	/* A node that is silent may have the only copy, so all must say that they have none. */
 	if (empty_handed == recovery->listed.count && !recovery->order->truncated &&

@@ -300,11 +300,12 @@ static const Pb__Recovered *expect_outcome(void)
 	return expect_call(0, "commitBlockSynchronization", &pb__recovered__descriptor);
 }
 
-START_TEST(recovery_goes_on_with_the_nodes_that_answer)
+START_TEST(recovery_leaves_out_silent_nodes_and_stale_copies)
 {
+	enum replica_code second = _i ? REPLICA_STALE : REPLICA_UNREACHABLE;
 	order_recovery(NULL);
 	evbuffer_add(rig->replica->block, "abc", 3);
-	stub_answer(rig->replica, REPLICA_OK, (enum replica_code[]){0, REPLICA_UNREACHABLE, 0});
+	stub_answer(rig->replica, REPLICA_OK, (enum replica_code[]){0, second, 0});
 	ck_assert_str_eq(rig->replica->calls->nodes, "n1,n3");
 	ck_assert_uint_eq(rig->replica->calls->length, REPLICA_END);
 	const Pb__Recovered *outcome = expect_outcome();
@@ -353,7 +354,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, a_change_is_kept_until_that_very_change_is_confirmed);
 	tcase_add_test(tests, a_blocks_last_packet_is_acknowledged_once_the_namenode_knows_it);
 	tcase_add_test(tests, no_heartbeat_goes_out_while_replicad_is_away);
-	tcase_add_test(tests, recovery_goes_on_with_the_nodes_that_answer);
+	tcase_add_loop_test(tests, recovery_leaves_out_silent_nodes_and_stale_copies, 0, 2);
 	tcase_add_loop_test(tests, recovery_gives_a_block_up_only_if_every_node_lacks_it, 0, 4);
 	tcase_add_test(tests, truncating_under_a_snapshot_leaves_the_old_block_alone);
 }

@@ -79,8 +79,12 @@ void stub_answer(struct replica *replica, enum replica_code code, const enum rep
 		struct replica_copy *copy = &result.copies[result.copy_count];
 		snprintf(copy->node, sizeof copy->node, "%.*s", REPLICA_NAME_MAX, name);
 		copy->code = each ? each[result.copy_count] : REPLICA_OK;
-		copy->state = copy->code ? REPLICA_STATE_ABSENT : REPLICA_STATE_SEALED;
 		copy->generation = call->generation;
+		if (copy->code == REPLICA_STALE) { /* replicad shows it by its generation alone */
+			copy->code = REPLICA_OK;
+			copy->generation--;
+		}
+		copy->state = copy->code ? REPLICA_STATE_ABSENT : REPLICA_STATE_SEALED;
 		copy->length = result.length;
 	}
 	if (call->done)
