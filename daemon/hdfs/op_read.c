@@ -69,6 +69,19 @@ static bool found(struct session *session, const struct replica_result *result)
 	return false;
 }
 
+static bool has_range(struct session *session, uint64_t offset, uint64_t length)
+{
+	struct reading *reading = session->state;
+	if (offset <= reading->copy_length && length <= reading->copy_length - offset)
+		return true;
+	struct error error;
+	fail(&error, REPLICA_INVALID,
+	     "%" PRIu64 " bytes at %" PRIu64 " lie past the block's end at %" PRIu64, length,
+	     offset, reading->copy_length);
+	op_refuse(session, PB__STATUS__ERROR, NULL, error.text);
+	return false;
+}
+
 static enum replica_flow on_bytes(void *context, const struct replica_result *block UNUSED,
 				  const void *data, size_t length)
 {
@@ -181,16 +194,8 @@ static void begin_read(struct session *session, const struct replica_result *res
 {
 	struct reading *reading = session->state;
 	const Pb__ReadOp *op = session->request;
-	if (!found(session, result))
+	if (!found(session, result) || !has_range(session, op->offset, op->length))
 		return;
-	if (op->offset > result->length || op->length > result->length - op->offset) {
-		struct error error;
-		fail(&error, REPLICA_INVALID,
-		     "%" PRIu64 " bytes at %" PRIu64 " lie past the block's end at %" PRIu64,
-		     op->length, op->offset, result->length);
-		op_refuse(session, PB__STATUS__ERROR, NULL, error.text);
-		return;
-	}
 	if (!op->checksums)
 		reading->chunking.crc = PB__CRC__NONE;
 	uint64_t chunk_bytes = reading->chunking.chunk_bytes;
@@ -292,14 +297,13 @@ static void begin_digest(struct session *session, const struct replica_result *r
 {
 	struct reading *reading = session->state;
 	const Pb__DigestOp *op = session->request;
-	if (!found(session, result))
+	if (!found(session, result) || !has_range(session, 0, reading->block->length))
 		return;
 	const char *obstacle = prepare_digest(reading, op->options);
 	if (obstacle)
 		op_refuse(session, PB__STATUS__UNSUPPORTED, NULL, obstacle);
 	else
-		stream(session, 0, MIN(reading->block->length, result->length), digest_run,
-		       end_digest);
+		stream(session, 0, reading->block->length, digest_run, end_digest);
 }
 
 void digest_start(struct session *session)

@@ -398,6 +398,18 @@ START_TEST(a_range_past_the_end_is_refused)
 	expect_reply(PB__STATUS__ERROR, "past the block's end");
 }
 
+START_TEST(a_short_copy_gives_no_checksum)
+{
+	store_bytes();
+	block.has_length = true;
+	block.length = sizeof bytes + 1;
+	Pb__DigestOp op = PB__DIGEST_OP__INIT;
+	op.subject = &subject;
+	send_op(OP_DIGEST, &op.base);
+	rig_settle(rig);
+	expect_reply(PB__STATUS__ERROR, "past the block's end");
+}
+
 START_TEST(a_copy_is_the_whole_block_and_a_closing_mark)
 {
 	store_bytes();
@@ -464,6 +476,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, recovery_syncs_the_new_stamp_before_it_answers, 0, 2);
 	tcase_add_test(tests, one_connection_serves_any_ranges_in_whole_chunks);
 	tcase_add_loop_test(tests, a_range_past_the_end_is_refused, 0, 3);
+	tcase_add_test(tests, a_short_copy_gives_no_checksum);
 	tcase_add_test(tests, a_copy_is_the_whole_block_and_a_closing_mark);
 	tcase_add_test(tests, a_request_without_a_token_reaches_no_block);
 	tcase_add_test(tests, an_append_under_the_old_stamp_is_refused);
