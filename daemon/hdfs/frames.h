@@ -10,6 +10,7 @@
 
 #define REQUEST_BYTES_MAX (64 * KIB)
 #define PACKET_BYTES_MAX (16 * MIB) /* as in Hadoop */
+#define BAD_PACKET_TEXT "a packet is malformed, or larger than 16 MiB"
 
 /* A whole frame is taken off the front of the input; otherwise the input is left as it was. */
 enum frame { FRAME_PARTIAL, FRAME_WHOLE, FRAME_BAD };

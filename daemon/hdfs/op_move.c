@@ -50,6 +50,34 @@ void transfer_start(struct session *session)
 	copy_to(session, op->header->subject->block, targets.text, end_transfer);
 }
 
+/* A stock DataNode's copy that is not needed. It cannot be told to stop sending. */
+
+static void skip_packets(struct session *session)
+{
+	const struct node_list *nodes = session->state;
+	const Pb__WriteOp *op = session->request;
+	struct packet packet = {0};
+	enum frame frame = FRAME_WHOLE;
+	struct slice input = link_input(session->link);
+	while (frame == FRAME_WHOLE && !packet.last)
+		frame = take_packet(&input, &packet);
+	link_keep(session->link, input);
+	if (frame == FRAME_BAD) {
+		op_refuse(session, PB__STATUS__ERROR, NULL, BAD_PACKET_TEXT);
+	} else if (packet.last) {
+		link_pause(session->link); /* its hanging up must not cancel the copy */
+		copy_to(session, op->header->subject->block, nodes->text, end_transfer);
+	}
+}
+
+void move_in_place_of_write(struct session *session, const struct node_list *nodes)
+{
+	static const struct activity skipping = {.input = skip_packets};
+	struct node_list *kept = NEW(struct node_list);
+	*kept = *nodes;
+	session_begin(session, &skipping, kept);
+}
+
 /* The balancer's request to take over another node's copy. */
 
 const char *move_replaced_uuid(const struct gateway *gateway, uint64_t block_id)

@@ -49,11 +49,7 @@ static void look_up(struct session *session, const Pb__PoolBlock *block, session
 	struct reading *reading = NEW(struct reading);
 	reading->block = block;
 	session_begin(session, &reading_activity, reading);
-	struct replica_block local = gateway_local_block(session->gateway, block);
-	session_await(
-		session,
-		replica_stat_async(session->gateway->replica, &local, session_resume, session),
-		next);
+	session_stat(session, gateway_local_block(session->gateway, block), next);
 }
 
 static bool found(struct session *session, const struct replica_result *result)

@@ -39,6 +39,7 @@ struct pipeline {
 	struct replica_writer *writer;
 	uint64_t length;
 	bool streaming, paused, got_last;
+	struct error failure; /* while the node to blame for it is being found */
 
 	STAILQ_HEAD(, receipt) receipts;
 	struct receipt *newest;
@@ -92,6 +93,34 @@ static void break_pipeline(struct session *session, size_t culprit, Pb__Status s
 	op_refuse(session, status, named ? pipeline->op->targets[culprit - 1]->id : NULL, cause);
 }
 
+/* The culprit is a node that has no copy to show, or else the one with the shortest. */
+static void on_failure_surveyed(struct session *session, const struct replica_result *result)
+{
+	struct pipeline *pipeline = session->state;
+	size_t culprit = 0;
+	int64_t least = INT64_MAX;
+	for (size_t i = 0; i < pipeline->nodes.count; i++) {
+		const struct replica_copy *copy = copy_on(result, pipeline->nodes.names[i]);
+		int64_t length = copy && !copy->code ? (int64_t)copy->length : -1;
+		if (length < least) {
+			least = length;
+			culprit = i;
+		}
+	}
+	break_pipeline(session, culprit, PB__STATUS__ERROR, pipeline->failure.text);
+}
+
+/* A write that failed between two calls tells the next one why, but not on which node. */
+static void survey_failure(struct session *session, const struct replica_result *result)
+{
+	struct pipeline *pipeline = session->state;
+	fail(&pipeline->failure, result->code, "%s", result->message);
+	session_stat(session,
+		     gateway_block(session->gateway, pipeline->op->header->subject->block->id, 0,
+				   pipeline->nodes.text),
+		     on_failure_surveyed);
+}
+
 /*
  * replicad may succeed without one of the nodes. The client must hear of that all the same: it
  * counts on each node in its pipeline to have every acknowledged byte.
@@ -99,6 +128,12 @@ static void break_pipeline(struct session *session, size_t culprit, Pb__Status s
 static bool broke(struct session *session, const struct replica_result *result)
 {
 	struct pipeline *pipeline = session->state;
+	if (pipeline->failure.code)
+		return true;
+	if (result->code && !result->copy_count && pipeline->from_client && pipeline->streaming) {
+		survey_failure(session, result);
+		return true;
+	}
 	for (size_t i = 0; pipeline->from_client && i < pipeline->nodes.count; i++) {
 		const struct replica_copy *copy = copy_on(result, pipeline->nodes.names[i]);
 		/* When the whole write fails, it is cancelled on the nodes that were sound. */
@@ -324,8 +359,7 @@ static bool take_next_packet(struct session *session)
 	struct packet packet;
 	enum frame frame = take_packet(&input, &packet);
 	if (frame == FRAME_BAD)
-		break_pipeline(session, 0, PB__STATUS__ERROR,
-			       "a packet is malformed, or larger than 16 MiB");
+		break_pipeline(session, 0, PB__STATUS__ERROR, BAD_PACKET_TEXT);
 	if (frame != FRAME_WHOLE || !is_acceptable(session, &packet))
 		return false;
 	pipeline->next.input_bytes += link_input(session->link).length - input.length;
@@ -337,7 +371,8 @@ static bool take_next_packet(struct session *session)
 static bool wants_packets(struct session *session)
 {
 	struct pipeline *pipeline = session->state;
-	return pipeline->streaming && !pipeline->got_last && !is_full(session);
+	return pipeline->streaming && !pipeline->got_last && !pipeline->failure.code &&
+	       !is_full(session);
 }
 
 static void take_packets(struct session *session)
@@ -404,11 +439,36 @@ static void on_local_copy(struct session *session, const struct replica_result *
 		open_writer(session);
 }
 
+/* To replicad, two writes of the same bytes are rivals, and neither can mend the other. */
+static void on_other_copies(struct session *session, const struct replica_result *result)
+{
+	struct pipeline *pipeline = session->state;
+	for (size_t i = 0; i < result->copy_count; i++) {
+		const struct replica_copy *copy = &result->copies[i];
+		if (!copy->code && !copy->damaged && copy->state == REPLICA_STATE_SEALED &&
+		    copy->generation == pipeline->op->header->subject->block->stamp) {
+			move_in_place_of_write(session, &pipeline->nodes);
+			return;
+		}
+	}
+	open_writer(session);
+}
+
+static void close_writer(void *writer, const struct replica_result *result UNUSED)
+{
+	replica_writer_close(writer);
+}
+
 static void stop_pipeline(struct session *session)
 {
 	struct pipeline *pipeline = session->state;
 	stop_awaiting_report(pipeline);
-	if (pipeline->writer)
+	if (!pipeline->writer)
+		return;
+	/* Part of a DataNode's copy would bear the block's stamp, and pass for all that it has. */
+	if (!pipeline->from_client && !reopens(pipeline->op) && !pipeline->got_last)
+		must_call(replica_abort_async(pipeline->writer, close_writer, pipeline->writer));
+	else
 		replica_writer_close(pipeline->writer);
 }
 
@@ -435,10 +495,23 @@ static const char *obstacle_to(const Pb__WriteOp *op)
 	return NULL;
 }
 
+static const struct activity writing = {take_packets, resume_packets, stop_pipeline,
+					release_pipeline};
+
+bool write_is_catching_up(const struct gateway *gateway, uint64_t block_id)
+{
+	const struct session *session;
+	LIST_FOREACH (session, &gateway->sessions, entry) {
+		const Pb__WriteOp *op = session->request;
+		if (session->activity == &writing && !session->ended && is_transfer(op) &&
+		    op->header->subject->block->id == block_id)
+			return true;
+	}
+	return false;
+}
+
 void write_start(struct session *session)
 {
-	static const struct activity writing = {take_packets, resume_packets, stop_pipeline,
-						release_pipeline};
 	struct gateway *gateway = session->gateway;
 	const Pb__WriteOp *op = session->request;
 	const char *obstacle = obstacle_to(op);
@@ -462,12 +535,12 @@ void write_start(struct session *session)
 			return;
 		}
 	}
-	if (!reopens(op)) {
+	const Pb__PoolBlock *block = op->header->subject->block;
+	if (reopens(op))
+		session_stat(session, gateway_local_block(gateway, block), on_local_copy);
+	else if (!pipeline->from_client)
+		session_stat(session, gateway_block(gateway, block->id, block->stamp, NULL),
+			     on_other_copies);
+	else
 		open_writer(session);
-		return;
-	}
-	struct replica_block local = gateway_local_block(gateway, op->header->subject->block);
-	session_await(session,
-		      replica_stat_async(gateway->replica, &local, session_resume, session),
-		      on_local_copy);
 }

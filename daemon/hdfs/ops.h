@@ -13,6 +13,11 @@ void digest_start(struct session *session);
 void transfer_start(struct session *session);
 void replace_start(struct session *session);
 
+/* True while a stock DataNode brings this node into the block's pipeline: its copy is partial. */
+bool write_is_catching_up(const struct gateway *gateway, uint64_t block_id);
+
+/* Takes over a stock DataNode's write of a block that replicad can copy to `nodes` itself. */
+void move_in_place_of_write(struct session *session, const struct node_list *nodes);
 /* The node that gives up its copy, if the balancer is moving that block here; else NULL. */
 const char *move_replaced_uuid(const struct gateway *gateway, uint64_t block_id);
 

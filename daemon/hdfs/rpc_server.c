@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "hdfs/ops.h"
 #include "io/loop.h"
 
 #define IO_EXCEPTION "java.io.IOException"
@@ -72,11 +73,8 @@ static void on_local_copy_found(struct session *session, const struct replica_re
 		on_copy_found(session, result);
 		return;
 	}
-	struct replica_block anywhere =
-		gateway_block(gateway, caller->block_id, result->generation, NULL);
-	session_await(session,
-		      replica_stat_async(gateway->replica, &anywhere, session_resume, session),
-		      on_copy_found);
+	session_stat(session, gateway_block(gateway, caller->block_id, result->generation, NULL),
+		     on_copy_found);
 }
 
 static void tell_length(struct session *session, const void *request)
@@ -91,10 +89,11 @@ static void tell_length(struct session *session, const void *request)
 	}
 	struct caller *caller = session->state;
 	caller->block_id = query->block->id;
-	struct replica_block local = gateway_local_block(gateway, query->block);
-	session_await(session,
-		      replica_stat_async(gateway->replica, &local, session_resume, session),
-		      on_local_copy_found);
+	if (write_is_catching_up(gateway, caller->block_id))
+		throw(session, IO_EXCEPTION, "this DataNode is still being sent its copy");
+	else
+		session_stat(session, gateway_local_block(gateway, query->block),
+			     on_local_copy_found);
 }
 
 static void tell_about(struct session *session, const void *request UNUSED)

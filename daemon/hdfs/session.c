@@ -87,6 +87,14 @@ void session_resume(void *context, const struct replica_result *result)
 	session_release(session);
 }
 
+void session_stat(struct session *session, struct replica_block block, session_step *next)
+{
+	session_await(
+		session,
+		replica_stat_async(session->gateway->replica, &block, session_resume, session),
+		next);
+}
+
 static void on_input(void *context)
 {
 	struct session *session = context;

@@ -49,3 +49,4 @@ void session_release(struct session *session);
  */
 void session_await(struct session *session, replica_call call, session_step *next);
 void session_resume(void *context, const struct replica_result *result);
+void session_stat(struct session *session, struct replica_block block, session_step *next);

@@ -2,6 +2,7 @@
 
 import base64
 import random
+from pathlib import Path
 from typing import Any, Iterable, Optional
 
 from harness import BUILD, MIB, Cluster, Daemon, Node, wait_for
@@ -70,9 +71,9 @@ class Deployment:
             self.gateways[node.host] = self.cluster.add_daemon(f"gateway{node.host}")
         self.gateways[node.host].launch(*node.prefix, BUILD / "replicad-hdfs", "-c", path)
 
-    def start(self) -> "Deployment":
+    def start(self, client_host: int = 1) -> "Deployment":
         self.hadoop.start_namenode()
-        self.client = self.hadoop.client()
+        self.client = self.hadoop.client(client_host)
         for node in self.cluster:
             self.start_gateway(node)
         self.wait_until_whole()
@@ -121,6 +122,20 @@ class Deployment:
         """To a file that the client has open."""
         (client or self.client)("write", path, base64.b64encode(data).decode())
         return data
+
+    def pipeline(self, path: str) -> list[int]:
+        return [host_of(address) for address in self.client("pipeline", path)]
+
+    def corrupt(self, host: int, data: bytes) -> None:
+        """Flips a bit of `data` wherever the node's disk has it."""
+        needle = data[5000:5032]
+        flipped = 0
+        for path in filter(Path.is_file, self.cluster[host].disks[0].rglob("*")):
+            with path.open("r+b") as file:
+                if (at := file.read().find(needle)) >= 0:
+                    file.seek(at)
+                    flipped += file.write(bytes([needle[0] ^ 1]))
+        assert flipped
 
     def holders(self, path: str) -> list[set[int]]:
         """The hosts of each block, as the NameNode sees them."""

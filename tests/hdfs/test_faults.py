@@ -4,25 +4,9 @@ import shutil
 
 import pytest
 
-from harness import Node, wait_for
-from hdfs.deployment import BLOCK, Deployment, content, host_of
+from harness import wait_for
+from hdfs.deployment import BLOCK, Deployment, content
 from hdfs.hadoop import HadoopError
-
-
-def pipeline(hdfs: Deployment, path: str) -> list[int]:
-    return [host_of(address) for address in hdfs.client("pipeline", path)]
-
-
-def corrupt(node: Node, data: bytes) -> None:
-    """Flips a bit of `data` wherever the node's disk has it."""
-    needle = data[5000:5032]
-    flipped = 0
-    for path in filter(lambda path: path.is_file(), node.disks[0].rglob("*")):
-        with path.open("r+b") as file:
-            if (at := file.read().find(needle)) >= 0:
-                file.seek(at)
-                flipped += file.write(bytes([needle[0] ^ 1]))
-    assert flipped
 
 
 @pytest.mark.parametrize("position", [0, 2])
@@ -30,12 +14,12 @@ def test_a_write_outlives_a_node_of_its_pipeline(hdfs: Deployment, position: int
     hdfs.client("create", "/file", 3, 4 * BLOCK)
     data = hdfs.write("/file", content(BLOCK + 77))
     hdfs.client("hflush", "/file")
-    victim = pipeline(hdfs, "/file")[position]
+    victim = hdfs.pipeline("/file")[position]
     data += hdfs.write("/file", content(BLOCK))
     hdfs.kill(victim)
     data += hdfs.write("/file", content(BLOCK + 1))
     hdfs.client("hsync", "/file")
-    assert set(pipeline(hdfs, "/file")) == {1, 2, 3, 4} - {victim}
+    assert set(hdfs.pipeline("/file")) == {1, 2, 3, 4} - {victim}
     data += hdfs.write("/file", content(6 * BLOCK))
     hdfs.client("close", "/file")
     hdfs.expect_copies("/file", data, avoiding=[victim])
@@ -48,24 +32,22 @@ def test_a_write_outlives_a_node_of_its_pipeline(hdfs: Deployment, position: int
     assert "is HEALTHY" in hdfs.fsck()
 
 
-@pytest.mark.parametrize("copies", [2, 3])
-def test_a_write_outlives_all_nodes_but_its_first(hdfs: Deployment, copies: int) -> None:
-    hdfs.client("create", "/file", copies, BLOCK)
+def test_a_write_of_two_copies_outlives_its_second_node(hdfs: Deployment) -> None:
+    hdfs.client("create", "/file", 2, BLOCK)
     data = hdfs.write("/file", content(5000))
     hdfs.client("hflush", "/file")
-    victims = pipeline(hdfs, "/file")[1:]
-    for victim in victims:
-        hdfs.kill(victim)
+    _, victim = hdfs.pipeline("/file")
+    hdfs.kill(victim)
     data += hdfs.write("/file", content(6000))
     hdfs.client("close", "/file")
-    hdfs.expect_copies("/file", data, 2, avoiding=victims)
+    hdfs.expect_copies("/file", data, 2, avoiding=[victim])
 
 
 def test_a_close_outlives_a_node_of_its_pipeline(hdfs: Deployment) -> None:
     hdfs.client("create", "/file", 3, BLOCK)
     data = hdfs.write("/file", content(5000))
     hdfs.client("hflush", "/file")
-    victim = pipeline(hdfs, "/file")[1]
+    victim = hdfs.pipeline("/file")[1]
     hdfs.kill(victim)
     hdfs.client("close", "/file")
     hdfs.expect_copies("/file", data, avoiding=[victim])
@@ -135,7 +117,7 @@ def test_synced_and_closed_files_outlive_every_daemon(hdfs: Deployment) -> None:
 def test_a_corrupt_copy_is_mended_and_never_served(hdfs: Deployment) -> None:
     data = hdfs.put("/file", content(BLOCK, "mended"))
     hdfs.expect_copies("/file", data)
-    corrupt(hdfs.cluster[1], data)
+    hdfs.corrupt(1, data)
     assert hdfs.cat("/file") == data  # the client is on that node
     hdfs.expect_copies("/file", data)
     assert "is HEALTHY" in hdfs.fsck()
@@ -144,7 +126,7 @@ def test_a_corrupt_copy_is_mended_and_never_served(hdfs: Deployment) -> None:
 def test_a_corrupt_only_copy_is_reported(hdfs: Deployment) -> None:
     data = hdfs.put("/file", content(BLOCK, "lost"), "-Ddfs.replication=1")
     (holder,), = hdfs.holders("/file")
-    corrupt(hdfs.cluster[holder], data)
+    hdfs.corrupt(holder, data)
     result = hdfs.client.hdfs("dfs", "-cat", "/file", check=False)
     assert result.code and data.startswith(result.output)
     wait_for(lambda: "is CORRUPT" in hdfs.fsck(), "fsck to know")

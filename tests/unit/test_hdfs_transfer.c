@@ -232,6 +232,18 @@ START_TEST(a_write_that_fails_blames_no_sound_node)
 	expect_ack(0, "010");
 }
 
+START_TEST(a_write_that_failed_while_idle_blames_the_node_that_is_gone)
+{
+	create();
+	send_packet((struct packet){0}, CHUNK);
+	stub_answer(rig->replica, REPLICA_UNREACHABLE, NULL);
+	stub_answer(rig->replica, REPLICA_UNREACHABLE, NULL);
+	expect_silence();
+	ck_assert_str_eq(expect_call("stat")->nodes, "n1,n2,n3");
+	stub_answer(rig->replica, REPLICA_OK, (enum replica_code[]){0, 0, REPLICA_UNREACHABLE});
+	expect_ack(0, "001");
+}
+
 START_TEST(a_node_that_is_down_at_the_start_is_named)
 {
 	ask_to_write(PB__WRITE_OP__STAGE__CREATE, 0, 0, "test");
@@ -322,6 +334,49 @@ START_TEST(a_datanode_may_hang_up_as_soon_as_it_has_sent_its_copy)
 	expect_stored(3 * CHUNK);
 	ck_assert_uint_eq(rig->gateway->counters.blocks_written.value, 1);
 	expect_silence();
+}
+
+START_TEST(part_of_a_datanodes_copy_is_removed_but_a_clients_bytes_stay)
+{
+	static const Pb__WriteOp__Stage stages[] = {PB__WRITE_OP__STAGE__CREATE,
+						    PB__WRITE_OP__STAGE__CREATE,
+						    PB__WRITE_OP__STAGE__TRANSFER_OPEN};
+	header.client = _i == 1 ? "" : "client";
+	ask_to_write(stages[_i], 0, 0, "test");
+	send_packet((struct packet){0}, CHUNK);
+	rig_settle(rig);
+	shutdown(client->fd, SHUT_WR);
+	if (_i)
+		grant("abort");
+	rig_turn(rig);
+	ck_assert(client->closed && !rig->replica->calls);
+}
+
+START_TEST(a_datanodes_copy_of_a_known_block_is_made_from_replicads_own)
+{
+	header.client = "";
+	rig->replica->holders = "n4";
+	ask_to_write(PB__WRITE_OP__STAGE__CREATE, 0, 0, "test");
+	for (int i = 0; i < 3; i++)
+		send_packet((struct packet){i * CHUNK, i, .last = i == 2}, CHUNK);
+	shutdown(client->fd, SHUT_WR);
+	grant("stat");
+	const struct stub_call *copy = expect_call("copy");
+	ck_assert(!copy->cancelled && !copy->next);
+	ck_assert_str_eq(copy->nodes, "n1,n2,n3");
+}
+
+START_TEST(a_copy_is_catching_up_until_its_transfer_is_synced)
+{
+	ask_to_write(PB__WRITE_OP__STAGE__TRANSFER_OPEN, 0, 0, "test");
+	send_packet((struct packet){0}, CHUNK);
+	rig_settle(rig);
+	ck_assert(write_is_catching_up(rig->gateway, block.id));
+	ck_assert(!write_is_catching_up(rig->gateway, block.id + 1));
+	send_packet((struct packet){CHUNK, 1, .last = true}, 0);
+	grant("sync");
+	expect_reply(PB__STATUS__SUCCESS, "");
+	ck_assert(!write_is_catching_up(rig->gateway, block.id));
 }
 
 START_TEST(recovery_syncs_the_new_stamp_before_it_answers)
@@ -465,6 +520,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, resent_bytes_are_stored_once, 0, 5);
 	tcase_add_loop_test(tests, a_node_left_behind_is_named_though_replicad_succeeds, 0, 3);
 	tcase_add_loop_test(tests, a_write_that_fails_blames_no_sound_node, 0, 2);
+	tcase_add_test(tests, a_write_that_failed_while_idle_blames_the_node_that_is_gone);
 	tcase_add_test(tests, a_node_that_is_down_at_the_start_is_named);
 	tcase_add_test(tests, a_gateway_that_cannot_write_names_itself);
 	tcase_add_test(tests, a_target_that_is_no_gateway_of_this_cluster_is_named);
@@ -473,6 +529,10 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, a_slow_daemon_holds_the_client_back);
 	tcase_add_test(tests, resent_bytes_count_against_the_memory_that_new_ones_hold);
 	tcase_add_test(tests, a_datanode_may_hang_up_as_soon_as_it_has_sent_its_copy);
+	tcase_add_loop_test(tests, part_of_a_datanodes_copy_is_removed_but_a_clients_bytes_stay, 0,
+			    3);
+	tcase_add_test(tests, a_datanodes_copy_of_a_known_block_is_made_from_replicads_own);
+	tcase_add_test(tests, a_copy_is_catching_up_until_its_transfer_is_synced);
 	tcase_add_loop_test(tests, recovery_syncs_the_new_stamp_before_it_answers, 0, 2);
 	tcase_add_test(tests, one_connection_serves_any_ranges_in_whole_chunks);
 	tcase_add_loop_test(tests, a_range_past_the_end_is_refused, 0, 3);

@@ -74,6 +74,10 @@ void stub_answer(struct replica *replica, enum replica_code code, const enum rep
 					.state = replica->state};
 	if (!result.code)
 		carry_out(replica, call, &result);
+	if (code == REPLICA_UNREACHABLE && !each)
+		*call->nodes = '\0'; /* as from a writer that had failed before the call */
+	else if (!*call->nodes && replica->holders)
+		snprintf(call->nodes, sizeof call->nodes, "%s", replica->holders);
 	char *rest = call->nodes;
 	for (char *name; (name = strsep(&rest, ",")) && *name; result.copy_count++) {
 		struct replica_copy *copy = &result.copies[result.copy_count];
@@ -190,6 +194,7 @@ replica_call replica_append_async(struct replica_writer *writer, const void *dat
 BARRIER(flush)
 BARRIER(sync)
 BARRIER(commit)
+BARRIER(abort)
 
 #define BLOCK_CALL(name) \
 	replica_call replica_##name##_async(struct replica *replica, \

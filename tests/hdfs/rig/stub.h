@@ -29,6 +29,7 @@ struct replica {
 	struct attributes attributes;
 	enum replica_state state;
 	struct replica_entry *listed; /* what a listing gives; may be NULL */
+	const char *holders;          /* for a call that names no nodes; may be NULL */
 	replica_listener *listener;
 	void *listener_context;
 
