@@ -10,7 +10,9 @@ import org.apache.hadoop.hdfs.*;
 import org.apache.hadoop.hdfs.protocol.*;
 import org.apache.hadoop.hdfs.protocol.datatransfer.Sender;
 import org.apache.hadoop.hdfs.protocol.proto.DataTransferProtos.BlockOpResponseProto;
+import org.apache.hadoop.hdfs.server.balancer.KeyManager;
 import org.apache.hadoop.hdfs.server.datanode.CachingStrategy;
+import org.apache.hadoop.hdfs.server.protocol.NamenodeProtocol;
 import org.apache.hadoop.hdfs.tools.*;
 import org.apache.hadoop.util.*;
 
@@ -66,6 +68,11 @@ public class Client {
                 Long.parseLong(a[2])));
     }
 
+    /** PATH: with one copy, on another host. */
+    public void createAwayFromClient(String[] a) throws IOException {
+        writers.put(a[0], fs.createFile(new Path(a[0])).replication((short) 1).noLocalWrite().build());
+    }
+
     public void append(String[] a) throws IOException {
         writers.put(a[0], fs.append(new Path(a[0])));
     }
@@ -109,6 +116,11 @@ public class Client {
         return fs.getFileChecksum(new Path(a[0]), Long.parseLong(a[1])).toString();
     }
 
+    private static String statusFrom(Socket socket) throws IOException {
+        String status = BlockOpResponseProto.parseDelimitedFrom(socket.getInputStream()).getStatus().name();
+        return status.equals("IN_PROGRESS") ? statusFrom(socket) : status;
+    }
+
     /** PATH BLOCK OTHER: the status of a read of one block of the file, with another's token. */
     public Object readWithTokenOf(String[] a) throws IOException {
         LocatedBlocks blocks = fs.getClient().getLocatedBlocks(a[0], 0);
@@ -118,7 +130,29 @@ public class Client {
             new Sender(new DataOutputStream(socket.getOutputStream())).readBlock(block.getBlock(),
                     blocks.get(Integer.parseInt(a[2])).getBlockToken(), "test", 0, 1, true,
                     CachingStrategy.newDefaultStrategy());
-            return BlockOpResponseProto.parseDelimitedFrom(socket.getInputStream()).getStatus().name();
+            return statusFrom(socket);
+        }
+    }
+
+    /** transfer|replace PATH FROM TO: has the file's first block copied, and returns the status. */
+    public Object copyBlock(String[] a) throws IOException {
+        ExtendedBlock block = fs.getClient().getLocatedBlocks(a[1], 0).get(0).getBlock();
+        Map<String, DatanodeInfo> nodes = new HashMap<>();
+        for (DatanodeInfo node : fs.getDataNodeStats()) nodes.put(node.getIpAddr(), node);
+        DatanodeInfo from = nodes.get(a[2]), to = nodes.get(a[3]);
+        StorageType[] disk = {StorageType.DISK};
+        var namenode = NameNodeProxies.createProxy(fs.getConf(), fs.getUri(), NamenodeProtocol.class);
+        var token = new KeyManager(block.getBlockPoolId(), namenode.getProxy(), false, fs.getConf())
+                .getAccessToken(block, disk, new String[0]);
+        boolean pushes = a[0].equals("transfer");
+        DatanodeInfo asked = pushes ? from : to;
+        try (Socket socket = new Socket(asked.getIpAddr(), asked.getXferPort())) {
+            Sender sender = new Sender(new DataOutputStream(socket.getOutputStream()));
+            if (pushes)
+                sender.transferBlock(block, token, "test", new DatanodeInfo[] {to}, disk, new String[0]);
+            else
+                sender.replaceBlock(block, disk[0], token, from.getDatanodeUuid(), from, null);
+            return statusFrom(socket);
         }
     }
 
