@@ -63,5 +63,6 @@ deb:
 	@ls $(BUILD)/deb/*.deb
 
 test-package: deb
-	scripts/packages package-test
+	scripts/packages package-test hdfs
+	$(MAKE) hadoop
 	$(PYTEST) tests/package

@@ -72,6 +72,6 @@ class Machine:
         return run("nsenter", "--all", "--target", self._init, *CLEAN_ENVIRONMENT, "sh", "-ec",
                    script, stdin=stdin, check=check)
 
-    def service(self, name: str) -> str:
-        """A property of replicad.service."""
-        return self(f"systemctl show --value -p {name} replicad").text.strip()
+    def service(self, name: str, unit: str = "replicad") -> str:
+        """A property of the unit."""
+        return self(f"systemctl show --value -p {name} {unit}").text.strip()

@@ -5,19 +5,22 @@ import os
 import re
 import shutil
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Iterator
 
 import pytest
 
 from harness import BUILD, ROOT, Lab, run, wait_for
+from hdfs.deployment import IMPATIENT, content
+from hdfs.hadoop import Client, Hadoop
 from package.machines import Machine, bootstrap, in_tree, overlay
 
 PACKAGES = [path for path in (BUILD / "deb").glob("*.deb") if "dbgsym" not in path.name]
 # Places that a unit's usual hardening would hide or make read-only.
 DISKS = ["/var/lib/replicad", "/home/big disk", "/usr/local/blocks", "/var/tmp/blocks"]
 KEY_FILE = "etc/replicad/cluster.key"
+GATEWAY = "replicad-hdfs"
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -37,8 +40,8 @@ def install(folder: Path) -> list[Path]:
     return [folder / "installed/changes", tree]
 
 
-def readme_commands(block: int) -> list[str]:
-    section = (ROOT / "README.md").read_text().partition("## Set up a cluster")[2]
+def readme_commands(block: int, heading: str = "Set up a cluster") -> list[str]:
+    section = (ROOT / "README.md").read_text().partition(f"## {heading}")[2]
     return re.findall(r"(?s)```sh\n(.*?)```", section)[block].splitlines()
 
 
@@ -61,12 +64,16 @@ def follow_readme(machine: Machine, first: Machine) -> None:
 
 
 @pytest.fixture(scope="module")
-def machines() -> Iterator[list[Machine]]:
+def lab() -> Iterator[Lab]:
+    with closing(Lab(3)) as hosts:
+        yield hosts
+
+
+@pytest.fixture(scope="module")
+def machines(lab: Lab) -> Iterator[list[Machine]]:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
         layers = install(folder)
-        lab = Lab(3)
-        cleanup.callback(lab.close)
         booted = [Machine(cleanup, overlay(cleanup, layers, folder / f"n{host}"), lab, host)
                   for host in (1, 2, 3)]
         for machine in booted:
@@ -148,6 +155,61 @@ def test_a_stop_is_clean_and_a_client_starts_it_again(n1: Machine) -> None:
     assert (n1.service("ActiveState"), n1.service("Result")) == ("inactive", "success")
     assert n1(f"replicactl get {block}").output == b"before the stop"
     assert n1.service("ActiveState") == "active"
+
+
+@pytest.fixture
+def hdfs(lab: Lab, machines: list[Machine], tmp_path: Path) -> Iterator[Client]:
+    """The gateways as the README sets them up, and a client of their NameNode."""
+    patient = {"dfs.heartbeat.interval": 3, "dfs.namenode.stale.datanode.interval": 30000}
+    with Hadoop(lab, tmp_path, {**IMPATIENT, **patient}) as hadoop:
+        hadoop.start_namenode()
+        client = hadoop.client()
+        script = "\n".join(line.removeprefix("sudo ") for line in readme_commands(0, "HDFS")
+                           if not line.startswith("hdfs "))
+        for host, machine in enumerate(machines, 1):
+            machine(f"echo {lab.address(1)} nn1.example >>/etc/hosts")
+            machine("apt install /root/replicad-hdfs_*.deb")
+            assert machine.service("ActiveState", GATEWAY) == "inactive"
+            machine("cd /root\n" + script.replace("10.0.0.1", lab.address(host)))
+        hadoop.wait_for_datanodes(client, len(machines))
+        yield client
+        print(machines[0](f"journalctl -n 40 -u {GATEWAY}").text)
+
+
+def test_the_gateway_serves_hadoop_under_its_unit(n1: Machine, hdfs: Client,
+                                                  tmp_path: Path) -> None:
+    def round_trip(name: str) -> None:
+        data = content(20_000_000, name)  # enough for it to map the daemon's shared memory
+        (tmp_path / name).write_bytes(data)
+        hdfs.hdfs("dfs", "-put", tmp_path / name, f"/{name}")
+        assert hdfs.hdfs("dfs", "-cat", f"/{name}").output == data
+        assert hdfs.hdfs("dfs", "-checksum", f"/{name}").text.count("MD5")
+        assert all(len(block["nodes"]) == 3 for block in hdfs("blocks", f"/{name}")[:-1])
+
+    def registrations() -> int:
+        return n1(f"journalctl -u {GATEWAY}").text.count("registered with NameNode")
+
+    round_trip("first")
+    pid = n1.service("MainPID", GATEWAY)
+    assert n1(f"ps -o uid= -p {pid}").text.strip() != "0"
+    assert "memfd:" in n1(f"cat /proc/{pid}/maps").text
+    n1(f"systemd-analyze verify --man=no {GATEWAY}.service")
+    n1(f"systemd-analyze security --threshold=20 {GATEWAY}")
+
+    n1("systemctl restart replicad.socket replicad; replicactl status --wait 30")
+    round_trip("after-the-daemon")
+    assert n1.service("MainPID", GATEWAY) == pid
+
+    for event in (f"systemctl kill -s KILL {GATEWAY}", "dpkg -i /root/replicad-hdfs_*.deb"):
+        before = registrations()
+        n1(event)
+        wait_for(lambda: registrations() > before, "the gateway to come back")
+    round_trip("after-the-gateway")
+
+    n1(f"systemctl stop {GATEWAY}")
+    assert n1.service("Result", GATEWAY) == "success"
+    n1(f"systemctl start {GATEWAY}; apt-get purge -y {GATEWAY}")
+    assert n1(f"pgrep -x {GATEWAY}", check=False).code == 1
 
 
 def test_an_upgrade_restarts_it_and_a_purge_keeps_the_blocks(n1: Machine) -> None:
