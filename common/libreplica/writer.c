@@ -14,6 +14,8 @@ struct replica_writer {
 	struct call_queue steps;
 	struct call *unsent; /* the first step that is not wholly sent */
 	struct error error;  /* what any further step ends with */
+	struct replica_result
+		*failure; /* with each copy's status, if the daemon failed the write */
 	struct replica_id id;
 	uint64_t generation;
 
@@ -36,6 +38,7 @@ static void enqueue(struct replica_writer *writer, struct writer_queue *queue)
 static void writer_free(struct replica_writer *writer)
 {
 	LIST_REMOVE(writer, sibling);
+	free(writer->failure);
 	free(writer);
 }
 
@@ -217,6 +220,8 @@ static void wire_ending(struct call *wire)
 		fail(&writer->error, wire->result.code, "%s", wire->result.message);
 		if (writer->generation)
 			describe_block(writer, wire);
+		if (wire->result.copy_count && (writer->failure = malloc(sizeof wire->result)))
+			*writer->failure = wire->result;
 	}
 	writer->wire = writer->unsent = NULL;
 	enqueue(writer, NULL);
@@ -258,6 +263,8 @@ static replica_call add_step(struct replica_writer *writer, struct call *call, s
 	if (!call)
 		return 0;
 	if (writer->error.code) {
+		if (writer->failure)
+			call->result = *writer->failure;
 		describe_block(writer, call);
 		return call_refuse(call, &writer->error);
 	}
@@ -393,7 +400,7 @@ void writers_free(struct replica *replica)
 {
 	struct replica_writer *writer, *next;
 	LIST_FOREACH_SAFE (writer, &replica->writers, sibling, next)
-		free(writer);
+		writer_free(writer);
 }
 
 replica_call replica_append_async(struct replica_writer *writer, const void *data, size_t length,

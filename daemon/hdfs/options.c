@@ -7,7 +7,10 @@
 #include "io/address.h"
 #include "io/ini_file.h"
 
-enum { DATA_PORT = 9866, RPC_PORT = 9867, NAMENODE_PORT = 8020, CONNECTIONS_MAX = 65536 };
+enum { DATA_PORT = 9866, RPC_PORT = 9867, NAMENODE_PORT = 8020 };
+
+/* Each reader takes one of replicad's 4096 calls, and reports and heartbeats need the rest. */
+enum { CONNECTIONS_MAX = 3072 };
 
 struct reading {
 	struct options *options;
@@ -173,7 +176,7 @@ bool options_read(const char *path, struct options *options, struct error *error
 				    .user = "hdfs",
 				    .heartbeat_ns = 3 * SECOND,
 				    .full_report_ns = SECOND * 3600 * 6,
-				    .max_connections = 4096};
+				    .max_connections = CONNECTIONS_MAX};
 	struct reading reading = {.options = options};
 	if (!ini_file_read(path, &(struct ini_visitor){on_section, on_entry}, &reading, error))
 		return false;

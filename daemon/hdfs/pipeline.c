@@ -244,8 +244,7 @@ static bool take_next_packet(struct session *session)
 static bool wants_packets(struct session *session)
 {
 	struct pipeline *pipeline = session->state;
-	return pipeline->streaming && !pipeline->got_last && !pipeline->failure.code &&
-	       !is_full(session);
+	return pipeline->streaming && !pipeline->got_last && !is_full(session);
 }
 
 void pipeline_take_packets(struct session *session)

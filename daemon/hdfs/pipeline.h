@@ -29,7 +29,6 @@ struct pipeline {
 	struct replica_writer *writer;
 	uint64_t length;
 	bool streaming, paused, got_last;
-	struct error failure; /* while the node to blame for it is being found */
 
 	STAILQ_HEAD(, receipt) receipts;
 	struct receipt *newest;

@@ -18,34 +18,6 @@ void pipeline_break(struct session *session, size_t culprit, Pb__Status status, 
 	op_refuse(session, status, named ? pipeline->op->targets[culprit - 1]->id : NULL, cause);
 }
 
-/* The culprit is a node that has no copy to show, or else the one with the shortest. */
-static void on_failure_surveyed(struct session *session, const struct replica_result *result)
-{
-	struct pipeline *pipeline = session->state;
-	size_t culprit = 0;
-	int64_t least = INT64_MAX;
-	for (size_t i = 0; i < pipeline->nodes.count; i++) {
-		const struct replica_copy *copy = copy_on(result, pipeline->nodes.names[i]);
-		int64_t length = copy && !copy->code ? (int64_t)copy->length : -1;
-		if (length < least) {
-			least = length;
-			culprit = i;
-		}
-	}
-	pipeline_break(session, culprit, PB__STATUS__ERROR, pipeline->failure.text);
-}
-
-/* A write that failed between two calls tells the next one why, but not on which node. */
-static void survey_failure(struct session *session, const struct replica_result *result)
-{
-	struct pipeline *pipeline = session->state;
-	fail(&pipeline->failure, result->code, "%s", result->message);
-	session_stat(session,
-		     gateway_block(session->gateway, pipeline->op->header->subject->block->id, 0,
-				   pipeline->nodes.text),
-		     on_failure_surveyed);
-}
-
 /*
  * replicad may succeed without one of the nodes. The client must hear of that all the same: it
  * counts on each node in its pipeline to have every acknowledged byte.
@@ -53,12 +25,6 @@ static void survey_failure(struct session *session, const struct replica_result 
 bool pipeline_broke(struct session *session, const struct replica_result *result)
 {
 	struct pipeline *pipeline = session->state;
-	if (pipeline->failure.code)
-		return true;
-	if (result->code && !result->copy_count && pipeline->from_client && pipeline->streaming) {
-		survey_failure(session, result);
-		return true;
-	}
 	for (size_t i = 0; pipeline->from_client && i < pipeline->nodes.count; i++) {
 		const struct replica_copy *copy = copy_on(result, pipeline->nodes.names[i]);
 		/* When the whole write fails, it is cancelled on the nodes that were sound. */

@@ -31,8 +31,9 @@ struct intake {
 	struct lineage lineage;
 	struct store_writer *writer; /* NULL once aborted, when only `hh` still lists the intake */
 	uint64_t kept_length, length;
-	uint64_t barriers, reached;
+	uint64_t barriers, reached, barrier_length;
 	bool committing, rewrites;
+	bool runs_ahead; /* the writer did not wait for its latest barrier */
 	UT_hash_handle hh, by_key;
 };
 
@@ -246,6 +247,7 @@ static bool append(struct intake *intake, const struct span *span, struct error 
 	if (intake->name.sender != intake->core->settings->self && !span_is_intact(span))
 		return fail(error, REPLICA_DAMAGED, "the writer's node sent damaged bytes");
 	intake->length = span_end(span);
+	intake->runs_ahead |= intake->reached < intake->barriers;
 	if (span->data.length)
 		store_write_append(intake->writer, span);
 	return true;
@@ -278,6 +280,16 @@ static void abort_intake(struct intake *intake)
 	}
 }
 
+/* A bulk writer may flush only to free its buffers, and then nobody waits. */
+static void note_barrier(struct intake *intake, enum write_mark mark)
+{
+	if (mark != MARK_FLUSH || !intake->runs_ahead ||
+	    intake->length < intake->barrier_length + MIB)
+		rmp_hurry(intake->core->rmp);
+	intake->barrier_length = intake->length;
+	intake->runs_ahead = false;
+}
+
 static void apply_mark(struct intake *intake, enum write_mark mark)
 {
 	static const enum store_barrier barriers[] = {
@@ -288,6 +300,7 @@ static void apply_mark(struct intake *intake, enum write_mark mark)
 		intake->barriers++;
 		abort_intake(intake);
 	} else if (mark != MARK_NONE) {
+		note_barrier(intake, mark);
 		intake->committing = mark == MARK_COMMIT;
 		store_write_barrier(intake->writer, barriers[mark], ++intake->barriers);
 	}
@@ -300,12 +313,11 @@ void intake_step(struct core *core, node_id sender, uint64_t stream_id,
 	memset(&name, 0, sizeof name); /* it is hashed as bytes */
 	name.sender = sender;
 	name.write = step->write;
-	if (step->opens || step->mark != MARK_NONE)
-		rmp_hurry(core->rmp);
 	struct intake *intake;
 	struct error error;
 	HASH_FIND(hh, core->replicate->intakes, &name, sizeof name, intake);
 	if (step->opens && !intake) {
+		rmp_hurry(core->rmp);
 		intake = open_intake(core, name, stream_id, &step->opening, &error);
 		if (!intake)
 			refuse(core, name, &step->opening.key, &error);

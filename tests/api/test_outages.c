@@ -83,6 +83,24 @@ START_TEST(calls_to_a_stopped_daemon_time_out_and_the_handle_goes_on)
 }
 END_TEST
 
+START_TEST(a_write_that_fails_between_calls_still_names_the_node)
+{
+	struct replica_write request = managed();
+	request.block.nodes = "n1,n2";
+	struct replica_writer *writer = open_writer(n1, request);
+	struct replica_block block = put(request, 1);
+	order("kill", 2);
+	EVENTUALLY(!replica_stat(n1, &block, &result) && copy_on("n2")->code);
+	EXPECT_OK(replica_usage(n1, NULL, &result));
+	EXPECT_CODE(replica_flush(writer, &result), REPLICA_UNREACHABLE);
+	ck_assert_int_eq(copy_on("n1")->code, REPLICA_CANCELLED);
+	ck_assert_int_eq(copy_on("n2")->code, REPLICA_UNREACHABLE);
+	replica_writer_close(writer);
+	order("start", 2);
+	order("await", 0);
+}
+END_TEST
+
 START_TEST(a_handle_and_its_subscription_outlive_the_daemon)
 {
 	static struct heard heard, neighbour;
@@ -127,5 +145,6 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, a_subscriber_hears_what_happens_to_its_pool);
 	tcase_add_test(tests, an_absent_daemon_is_named);
 	tcase_add_test(tests, calls_to_a_stopped_daemon_time_out_and_the_handle_goes_on);
+	tcase_add_test(tests, a_write_that_fails_between_calls_still_names_the_node);
 	tcase_add_test(tests, a_handle_and_its_subscription_outlive_the_daemon);
 }

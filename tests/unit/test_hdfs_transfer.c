@@ -232,18 +232,6 @@ START_TEST(a_write_that_fails_blames_no_sound_node)
 	expect_ack(0, "010");
 }
 
-START_TEST(a_write_that_failed_while_idle_blames_the_node_that_is_gone)
-{
-	create();
-	send_packet((struct packet){0}, CHUNK);
-	stub_answer(rig->replica, REPLICA_UNREACHABLE, NULL);
-	stub_answer(rig->replica, REPLICA_UNREACHABLE, NULL);
-	expect_silence();
-	ck_assert_str_eq(expect_call("stat")->nodes, "n1,n2,n3");
-	stub_answer(rig->replica, REPLICA_OK, (enum replica_code[]){0, 0, REPLICA_UNREACHABLE});
-	expect_ack(0, "001");
-}
-
 START_TEST(a_node_that_is_down_at_the_start_is_named)
 {
 	ask_to_write(PB__WRITE_OP__STAGE__CREATE, 0, 0, "test");
@@ -520,7 +508,6 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, resent_bytes_are_stored_once, 0, 5);
 	tcase_add_loop_test(tests, a_node_left_behind_is_named_though_replicad_succeeds, 0, 3);
 	tcase_add_loop_test(tests, a_write_that_fails_blames_no_sound_node, 0, 2);
-	tcase_add_test(tests, a_write_that_failed_while_idle_blames_the_node_that_is_gone);
 	tcase_add_test(tests, a_node_that_is_down_at_the_start_is_named);
 	tcase_add_test(tests, a_gateway_that_cannot_write_names_itself);
 	tcase_add_test(tests, a_target_that_is_no_gateway_of_this_cluster_is_named);

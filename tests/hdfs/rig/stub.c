@@ -74,9 +74,7 @@ void stub_answer(struct replica *replica, enum replica_code code, const enum rep
 					.state = replica->state};
 	if (!result.code)
 		carry_out(replica, call, &result);
-	if (code == REPLICA_UNREACHABLE && !each)
-		*call->nodes = '\0'; /* as from a writer that had failed before the call */
-	else if (!*call->nodes && replica->holders)
+	if (!*call->nodes && replica->holders)
 		snprintf(call->nodes, sizeof call->nodes, "%s", replica->holders);
 	char *rest = call->nodes;
 	for (char *name; (name = strsep(&rest, ",")) && *name; result.copy_count++) {
