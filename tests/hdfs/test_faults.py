@@ -9,6 +9,14 @@ from hdfs.deployment import BLOCK, Deployment, content
 from hdfs.hadoop import HadoopError
 
 
+@pytest.fixture(autouse=True)
+def earlier_files_are_gone(hdfs: Deployment) -> None:
+    """A fault loses the NameNode's orders to remove them, until a full report hours later."""
+    wait_for(lambda: not any(disk["blocks"] for node in hdfs.cluster
+                             for disk in node.status()["store"]["disks"]),
+             "the blocks to go")
+
+
 @pytest.mark.parametrize("position", [0, 2])
 def test_a_write_outlives_a_node_of_its_pipeline(hdfs: Deployment, position: int) -> None:
     hdfs.client("create", "/file", 3, 4 * BLOCK)
