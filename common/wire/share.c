@@ -58,7 +58,7 @@ void calendar_layout(struct codec *codec, void *fields)
 {
 	struct calendar *calendar = fields;
 	codec_u64(codec, &calendar->bytes_per_s);
-	codec_bool(codec, &calendar->measuring);
+	codec_enum(codec, &calendar->measuring, MEASURING_FIRST);
 	codec_u64(codec, &calendar->free_bytes);
 	codec_u16(codec, &calendar->count);
 	codec_u16(codec, &calendar->confirmed_count);

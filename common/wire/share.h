@@ -55,11 +55,14 @@ struct booking {
 	struct node_set former_nodes; /* may still have a copy, and must hear that it is void */
 };
 
+/* A node that falls short of the rate that is wanted may offer more soon. */
+enum measuring { NOT_MEASURING, MEASURING_AGAIN, MEASURING_FIRST };
+
 /* A node's means, and what is booked or held on it. */
 struct calendar {
 	uint64_t bytes_per_s; /* what may be booked, each way; 0 if not yet measured */
-	bool measuring;       /* it fell short of the rate that is wanted: ask again soon */
-	uint64_t free_bytes;  /* on its disks, whether booked or not */
+	enum measuring measuring;
+	uint64_t free_bytes;             /* on its disks, whether booked or not */
 	uint16_t count, confirmed_count; /* the confirmed come first, then the holds */
 	struct booking bookings[CALENDAR_MAX];
 };

@@ -94,8 +94,8 @@ static void warn_of_node(struct report *report, const struct peer *peer)
 		     members_name(report->core->members, peer->gossip.unheard.nodes[0]));
 	if (peer->gossip.catching_up)
 		warn(report,
-		     (struct warning){"catching_up", "it was away, or has lost a disk", "wait",
-				      peer},
+		     (struct warning){"catching_up", "it is new, was away, or has lost a disk",
+				      "wait", peer},
 		     "%s is catching up", name);
 	if (peer->gossip.list_digest != report->core->cluster->self->gossip.list_digest)
 		warn(report,

@@ -79,7 +79,7 @@ static void judge_belatedly(struct share_flow *flow)
 {
 	struct core *core = flow->core;
 	struct error error;
-	flow->unjudged = gauge_bytes_per_s(core) == 0;
+	flow->unjudged = share_link_bytes_per_s(core) == 0;
 	if (flow->unjudged ||
 	    service_s(flow) <=
 		    BELATED_MARGIN * (double)auction_left_ns(flow) / SECOND + LEAST_SLACK_S)

@@ -175,7 +175,7 @@ static uint64_t bookable_bytes_per_s(struct core *core)
 	if (core->settings->peer_count == 1)
 		return QUANTITY_MAX;
 	gauge_remember(core);
-	uint64_t bytes_per_s = gauge_bytes_per_s(core);
+	uint64_t bytes_per_s = share_link_bytes_per_s(core);
 	struct rmp_path own = rmp_path(core->rmp, core->settings->self);
 	if (own.share_bytes_per_s != own.capacity_bytes_per_s)
 		bytes_per_s = MIN(bytes_per_s, own.share_bytes_per_s); /* its disks are the limit */
@@ -208,7 +208,7 @@ static void serve_calendar(struct core *core, const struct rpc_caller *caller, s
 	if (!rpc_decode(core, caller, byte_count_layout, body, &wanted_bytes_per_s))
 		return;
 	read_calendar(core, &calendar);
-	calendar.measuring = calendar.bytes_per_s < wanted_bytes_per_s && gauge_probe(core);
+	calendar.measuring = gauge_probe(core, calendar.bytes_per_s < wanted_bytes_per_s);
 	rpc_reply(core, caller, calendar_layout, &calendar);
 }
 

@@ -9,6 +9,7 @@
 
 /* Until anything is measured, links are taken to be fast, so that they are tried. */
 #define UNMEASURED_BYTES_PER_S 12.5e9
+#define FAR_SLOWER 3
 #define DISCOUNT_BYTES GIB
 #define LEAST_FREE_BYTES MIB
 
@@ -114,10 +115,20 @@ const struct load *report_load(const struct core *core, const struct report *rep
 	return core->now_ns < report->void_ns ? &report->load : &none;
 }
 
-/* A peer that was never the limit is at least as fast as this node's link. */
-static uint64_t known_bytes_per_s(const struct core *core, struct rmp_path path)
+/*
+ * A peer that was never the limit has only its probe to go by, which is rough. Unless that says
+ * that it is far slower, it is taken to be as fast as this node's link.
+ */
+static uint64_t known_bytes_per_s(const struct core *core, const struct seller *seller,
+				  struct rmp_path path)
 {
-	return path.capacity_bytes_per_s ? path.capacity_bytes_per_s : gauge_bytes_per_s(core);
+	uint64_t own = share_link_bytes_per_s(core);
+	if (seller->id == core->settings->self)
+		return own;
+	if (path.capacity_bytes_per_s)
+		return path.capacity_bytes_per_s;
+	uint64_t told = seller->member ? seller->member->link_bytes_per_s : 0;
+	return told && (!own || told < own / FAR_SLOWER) ? told : own;
 }
 
 static double or_fast(uint64_t bytes_per_s)
@@ -127,14 +138,14 @@ static double or_fast(uint64_t bytes_per_s)
 
 double seller_bytes_per_s(const struct core *core, const struct seller *seller)
 {
-	return or_fast(known_bytes_per_s(core, rmp_path(core->rmp, seller->id)));
+	return or_fast(known_bytes_per_s(core, seller, rmp_path(core->rmp, seller->id)));
 }
 
 struct ask seller_ask(const struct core *core, const struct seller *seller)
 {
 	const struct member *member = seller->member;
 	struct rmp_path path = rmp_path(core->rmp, seller->id);
-	uint64_t bytes_per_s = known_bytes_per_s(core, path);
+	uint64_t bytes_per_s = known_bytes_per_s(core, seller, path);
 	return (struct ask){
 		.measured = bytes_per_s != 0,
 		.bytes_per_s = or_fast(bytes_per_s),

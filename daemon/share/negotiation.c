@@ -4,8 +4,11 @@
 #include "share/reservations.h"
 #include "share/slot.h"
 
-enum { ATTEMPTS_MAX = 8, GAUGE_WAITS_MAX = 40 };
-#define GAUGE_POLL_NS (50 * MILLISECOND)
+enum { ATTEMPTS_MAX = 8 };
+#define GAUGE_POLL_NS (2 * MILLISECOND)
+/* How long a booking waits for a link's better figure, and for its first. */
+#define REMEASURE_PATIENCE_NS (32 * MILLISECOND)
+#define MEASURE_PATIENCE_NS (2 * SECOND)
 #define TURN_POLL_NS (2 * MILLISECOND)
 
 struct negotiation {
@@ -19,7 +22,8 @@ struct negotiation {
 	struct slot_search search;
 	struct booking booking;
 	struct error error;
-	unsigned attempts, gauge_waits;
+	unsigned attempts;
+	uint64_t asked_ns;
 };
 
 static void clear(struct errand *errand)
@@ -172,14 +176,22 @@ static void note_calendar(struct errand *errand, node_id node, struct message bo
 		slot_search_note(&((struct negotiation *)errand)->search, node, body);
 }
 
+static bool is_worth_waiting(const struct negotiation *negotiation, bool found)
+{
+	const struct slot_search *search = &negotiation->search;
+	uint64_t waited_ns = negotiation->errand.core->now_ns - negotiation->asked_ns;
+	if (!search->measuring || (found && negotiation->booking.start_s == search->earliest_s))
+		return false;
+	return waited_ns < (!found && search->measuring == MEASURING_FIRST ? MEASURE_PATIENCE_NS
+									   : REMEASURE_PATIENCE_NS);
+}
+
 static void hold_slot(struct errand *errand)
 {
 	struct negotiation *negotiation = (struct negotiation *)errand;
 	struct booking *booking = &negotiation->booking;
 	bool found = slot_search_run(&negotiation->search, booking, &negotiation->error);
-	bool could_improve = !found || booking->start_s > negotiation->search.earliest_s;
-	if (could_improve && negotiation->search.saw_measuring &&
-	    negotiation->gauge_waits++ < GAUGE_WAITS_MAX) {
+	if (is_worth_waiting(negotiation, found)) {
 		errand_pause(errand, GAUGE_POLL_NS, read_calendars);
 	} else if (found) {
 		struct node_set nodes = parties(booking);
@@ -313,6 +325,7 @@ void negotiate(struct core *core, const struct proposal *proposal, negotiated *d
 	struct negotiation *negotiation = errand_new(core, sizeof *negotiation);
 	negotiation->errand.clear = clear;
 	negotiation->proposal = *proposal;
+	negotiation->asked_ns = core->now_ns;
 	negotiation->done = done;
 	negotiation->context = context;
 	errand_pause(&negotiation->errand, 0, begin);

@@ -39,6 +39,7 @@ void share_free(struct core *core)
 	/* A hold may be waiting on a poll, which is an errand too: holds let go of polls first. */
 	quota_stop(core);
 	calendar_close(core);
+	gauge_close(core);
 	struct errand *errand, *next;
 	LIST_FOREACH_SAFE (errand, &share->errands, link, next)
 		errand_free(errand);
@@ -181,7 +182,7 @@ static bool admit(struct share_flow *flow, const char *pool, const struct share_
 	if (tender.deadline_ns) {
 		tender.urgent = flow->urgent = account_pay(core, flow->account, tender.bytes);
 		flow->paid_bytes = tender.urgent ? tender.bytes : 0;
-		flow->unjudged = gauge_bytes_per_s(core) == 0;
+		flow->unjudged = share_link_bytes_per_s(core) == 0;
 		core->share->counters.urgency_unpaid.value += !tender.urgent;
 	}
 	return place(flow, &tender, nodes, error);

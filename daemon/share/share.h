@@ -50,6 +50,10 @@ node_id share_spare(struct core *core, const struct block_key *key, const struct
 
 /* The part of this node's link that a heal wins while clients are busy; always above 0. */
 double share_heal_fraction(struct core *core, unsigned copies_left);
+/* What this node's link carries; 0 if that is not known. */
+uint64_t share_link_bytes_per_s(const struct core *core);
+/* A new node has peers, but no figure for its link yet that can be trusted. */
+bool share_is_measuring(struct core *core);
 /* The space on this node that is set aside for reservations. */
 uint64_t share_booked_bytes(const struct core *core);
 

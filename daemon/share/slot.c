@@ -9,7 +9,8 @@ void slot_search_clear(struct slot_search *search)
 		search->calendars[i] = NULL;
 	}
 	search->asked.count = 0;
-	search->saw_holds = search->saw_measuring = false;
+	search->saw_holds = false;
+	search->measuring = NOT_MEASURING;
 }
 
 /* A promise needs every copy, not just min_replicas of them. */
@@ -51,7 +52,7 @@ void slot_search_note(struct slot_search *search, node_id node, struct message b
 		return;
 	}
 	*calendar_of(search, node) = calendar;
-	search->saw_measuring |= calendar->measuring;
+	search->measuring = MAX(search->measuring, calendar->measuring);
 	search->saw_holds |= calendar->count > calendar->confirmed_count;
 }
 

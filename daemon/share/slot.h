@@ -8,7 +8,7 @@ struct slot_search {
 	struct node_set present_nodes;             /* kept where they can be */
 	bool saw_holds; /* a rival was booking too, and what it held may come free */
 
-	bool saw_measuring; /* a node is measuring its link, and may offer more */
+	enum measuring measuring; /* the most that any node is */
 
 	struct core *core;
 	struct node_set asked;

@@ -18,6 +18,7 @@
 	X(access_denied, "requests from users outside a pool") \
 	X(quota_polls, "times that this node asked the others for room in a quota") \
 	X(quota_refusals, "writes and reservations refused by a quota") \
+	X(link_probes, "downloads that were timed to measure the link") \
 	X(booking_races, "bookings tried again because another took the slot") \
 	X(holds_expired, "holds on a slot that were never confirmed") \
 	X(reservations_moved, "reservations moved off a node that failed") \

@@ -76,14 +76,6 @@ static void begin(uint64_t seed, size_t machines)
 						       .pool_count = 1});
 }
 
-/* Spares a test the measurement of the links. */
-static void begin_measured(uint64_t seed, size_t machines)
-{
-	begin(seed, machines);
-	FOR_EACH_MACHINE (each, fleet)
-		each->core->share->gauge.remembered_bytes_per_s = 12000000;
-}
-
 /* Holds and released bookings too. */
 static size_t entries_on(struct machine *each)
 {
@@ -144,6 +136,61 @@ START_TEST(bookings_take_the_earliest_slot_that_ends_by_the_deadline)
 	fleet_free(fleet);
 }
 
+static void begin_with_links_of(uint64_t seed, uint64_t bytes_per_s)
+{
+	fleet = fleet_new(seed, (struct fleet_options){.machines = 3 + seed % 4,
+						       .port = {.bits_per_s = 8 * bytes_per_s,
+								.buffer_bytes = 256 * KIB}});
+}
+
+static enum replica_code book_promptly(uint64_t bytes_per_s)
+{
+	struct proposal proposal = an_hour_within(1);
+	proposal.bytes_per_s = bytes_per_s;
+	uint64_t before_ns = fleet->world.now_ns;
+	struct answer answer = propose(0, proposal);
+	CHECK(fleet->world.now_ns - before_ns < 50 * MILLISECOND);
+	return answer.error.code;
+}
+
+START_TEST(the_first_booking_is_prompt_and_promises_no_more_than_the_link)
+{
+	uint64_t link = _i % 3 ? 125000000 : 12500000;
+	begin_with_links_of(_i, link);
+	CHECK(book_promptly(link * 85 / 100) == REPLICA_DEADLINE);
+	CHECK(book_promptly(link * 35 / 100) == REPLICA_OK);
+	CHECK(book_promptly(link * 35 / 100) == REPLICA_OK);
+	CHECK(book_promptly(link * 15 / 100) == REPLICA_DEADLINE);
+	fleet_free(fleet);
+}
+
+START_TEST(a_booking_does_not_wait_for_new_nodes_to_take_turns_at_measuring)
+{
+	uint64_t link = 125000000;
+	begin_with_links_of(_i, link);
+	FOR_EACH_MACHINE (each, fleet)
+		machine_start_blank(each);
+	RUN_UNTIL(fleet, machine_sees_all(machine(0)), 10 * SECOND);
+	CHECK(share_link_bytes_per_s(machine(0)->core) == 0);
+	CHECK(book_promptly(link * 40 / 100) == REPLICA_OK);
+
+	/* But it is not refused on their rough figures. */
+	struct proposal proposal = an_hour_within(1);
+	proposal.bytes_per_s = link * 35 / 100;
+	must(0, proposal);
+	CHECK(propose(0, proposal).error.code == REPLICA_DEADLINE);
+	fleet_free(fleet);
+}
+
+START_TEST(an_idle_node_measures_its_link_once)
+{
+	begin_with_links_of(2, 125000000);
+	world_run(&fleet->world, 30 * SECOND);
+	FOR_EACH_MACHINE (each, fleet)
+		CHECK(machine_counter(each, "share", "link_probes") == 1);
+	fleet_free(fleet);
+}
+
 START_TEST(disks_that_were_the_limit_promise_no_more_than_their_rate)
 {
 	struct drive_profile slow = DRIVE_SSD(GIB);
@@ -161,7 +208,7 @@ START_TEST(disks_that_were_the_limit_promise_no_more_than_their_rate)
 
 START_TEST(a_change_that_does_not_fit_leaves_the_booking_as_it_was)
 {
-	begin_measured(1, 3);
+	begin(1, 3);
 	struct booking first = must(0, an_hour_within(3));
 	struct booking second = must(1, an_hour_within(3));
 	struct proposal longer = {PROPOSE_CHANGE, first.id, .duration_s = 2 * HOUR_S};
@@ -199,7 +246,7 @@ START_TEST(a_booking_is_spent_survives_a_power_cut_and_ends)
 
 START_TEST(a_booking_holds_its_pools_quota)
 {
-	begin_measured(1, 3);
+	begin(1, 3);
 	struct proposal proposal = an_hour_within(5);
 	strcpy(proposal.pool, "p");
 	proposal.bytes = pool.quota_bytes;
@@ -219,7 +266,7 @@ START_TEST(a_booking_holds_its_pools_quota)
 
 START_TEST(reserved_space_is_kept_from_other_writes)
 {
-	begin_measured(1, 3);
+	begin(1, 3);
 	struct proposal proposal = an_hour_within(1);
 	proposal.bytes = store_load(machine(0)->core->store).free_bytes - 2 * MIB;
 	uint64_t id = must(0, proposal).id;
@@ -238,7 +285,7 @@ START_TEST(reserved_space_is_kept_from_other_writes)
 START_TEST(a_write_outlasts_the_release_of_its_reservation)
 {
 	struct call call = {0};
-	begin_measured(1, 3);
+	begin(1, 3);
 	struct write_request request = spending(must(0, an_hour_within(1)).id);
 	call_write(&call, machine(0), &request);
 	call_append(&call, 1, MIB);
@@ -262,7 +309,7 @@ START_TEST(racing_bookings_never_overbook)
 {
 	struct answer answers[8] = {0};
 	size_t booked = 0;
-	begin_measured(_i, 3 + _i % 4);
+	begin(_i, 3 + _i % 4);
 	struct proposal proposal = an_hour_within(3);
 	for (size_t i = 0; i < COUNT_OF(answers); i++) {
 		negotiate(machine_enter(machine(i % fleet->count)), &proposal, answered,
@@ -287,7 +334,7 @@ START_TEST(a_crash_at_any_step_leaves_a_whole_booking_or_nothing)
 {
 	struct answer answer = {0};
 	bool releasing = _i % 3 == 0;
-	begin_measured(_i, 3);
+	begin(_i, 3);
 	struct proposal proposal = an_hour_within(1);
 	if (releasing)
 		proposal = (struct proposal){.kind = PROPOSE_RELEASE, .id = must(0, proposal).id};
@@ -321,7 +368,7 @@ static size_t losses_reported(void)
 START_TEST(a_booking_moves_off_a_dead_node_or_its_holder_is_told)
 {
 	bool has_spare = _i;
-	begin_measured(1, 3 + has_spare);
+	begin(1, 3 + has_spare);
 	struct booking booking = must(0, an_hour_within(1));
 	struct machine *victim = fleet_find(fleet, booking.nodes.nodes[1]);
 	machine_cut_power(victim);
@@ -339,7 +386,7 @@ START_TEST(a_booking_moves_off_a_dead_node_or_its_holder_is_told)
 START_TEST(a_reservation_keeps_its_rate_against_three_saturating_writers)
 {
 	struct call calls[4] = {0};
-	begin_measured(1, 3);
+	begin(1, 3);
 	struct proposal proposal = an_hour_within(1);
 	proposal.bytes = GIB / 2;
 	uint64_t id = must(0, proposal).id;
@@ -369,6 +416,9 @@ START_TEST(a_reservation_keeps_its_rate_against_three_saturating_writers)
 void add_tests(TCase *tests)
 {
 	tcase_add_test(tests, bookings_take_the_earliest_slot_that_ends_by_the_deadline);
+	add_seeded_test(tests, the_first_booking_is_prompt_and_promises_no_more_than_the_link, 12);
+	add_seeded_test(tests, a_booking_does_not_wait_for_new_nodes_to_take_turns_at_measuring, 4);
+	tcase_add_test(tests, an_idle_node_measures_its_link_once);
 	tcase_add_test(tests, disks_that_were_the_limit_promise_no_more_than_their_rate);
 	tcase_add_test(tests, a_change_that_does_not_fit_leaves_the_booking_as_it_was);
 	tcase_add_test(tests, a_booking_is_spent_survives_a_power_cut_and_ends);

@@ -76,6 +76,9 @@ START_TEST(a_new_node_refuses_a_hopeless_deadline_once_it_has_felt_its_link)
 {
 	struct call call = {0};
 	begin(1, 3);
+	machine_start_blank(&fleet->machines[0]);
+	RUN_UNTIL(fleet, machine_sees_all(&fleet->machines[0]), 10 * SECOND);
+	CHECK(share_link_bytes_per_s(fleet->machines[0].core) == 0);
 	put_by(&call, 0, "gold", 24 * MIB, SECOND);
 	CHECK(call_wait(&call) == REPLICA_DEADLINE);
 	CHECK(call.ended_ns - call.started_ns < 100 * MILLISECOND);
@@ -166,8 +169,6 @@ START_TEST(nothing_stays_held_after_a_storm_of_writes_bookings_reloads_and_crash
 {
 	struct call calls[8] = {0};
 	begin(_i, 4);
-	FOR_EACH_MACHINE (machine, fleet)
-		machine->core->share->gauge.remembered_bytes_per_s = 12000000;
 	for (int step = 0; step < 150; step++) {
 		act(&calls[draw(COUNT_OF(calls))]);
 		world_run(&fleet->world, draw(draw(4) ? MILLISECOND : 200 * MILLISECOND));

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "cluster/cluster.h"
+#include "cluster/members.h"
 #include "sim/model/call.h"
 #include "store/store.h"
 
@@ -177,6 +178,13 @@ void machine_start(struct machine *machine)
 	poll_soon(machine);
 }
 
+void machine_start_blank(struct machine *machine)
+{
+	machine_kill(machine);
+	disk_model_replace(&machine->disks, 0);
+	machine_start(machine);
+}
+
 void machine_reload(struct machine *machine)
 {
 	narrate(machine, "reloads");
@@ -235,6 +243,14 @@ void machine_pause(struct machine *machine, uint64_t duration_ns)
 	machine->paused = true;
 	port_pause(machine->port, true);
 	world_schedule(world, &machine->resume, world->now_ns + duration_ns, resume);
+}
+
+bool machine_sees_all(const struct machine *machine)
+{
+	for (size_t i = 0; machine->ready && i < members_count(machine->core->members); i++)
+		if (!members_at(machine->core->members, i)->alive)
+			return false;
+	return machine->ready;
 }
 
 struct block_info machine_lookup(const struct machine *machine, const struct block_key *key)

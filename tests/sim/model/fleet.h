@@ -77,7 +77,8 @@ void fleet_settle(struct fleet *fleet, uint64_t limit_ns);
 	for (uint64_t until_ns_ = (fleet)->world.now_ns + (limit_ns); !(condition);) \
 	EXPECT(&(fleet)->world, world_step(&(fleet)->world, until_ns_), "timed out: %s", #condition)
 
-void machine_start(struct machine *machine); /* it is ready some time later */
+void machine_start(struct machine *machine);       /* it is ready some time later */
+void machine_start_blank(struct machine *machine); /* anew, on an empty first disk */
 void machine_reload(struct machine *machine);
 void machine_kill(struct machine *machine);
 void machine_cut_power(struct machine *machine);
@@ -85,5 +86,6 @@ void machine_pause(struct machine *machine, uint64_t duration_ns);
 
 /* For a test that calls into the core: sets its clock, and has it polled afterwards. */
 struct core *machine_enter(struct machine *machine);
+bool machine_sees_all(const struct machine *machine); /* every member is alive to it */
 struct block_info machine_lookup(const struct machine *machine, const struct block_key *key);
 uint64_t machine_counter(const struct machine *machine, const char *module, const char *name);
