@@ -8,10 +8,11 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from subprocess import TimeoutExpired
-from typing import Callable, ContextManager, Sequence, Union
+from typing import Callable, Sequence, Union
 
 from bench.bench_transport import throttled
 from harness import MIB, Cluster, Node, Settings, random_file
@@ -20,6 +21,8 @@ from harness.cluster import DISK_DIRECTORY
 Load = tuple[Node, Sequence[Union[str, int]]]
 
 RUN_S = 3
+# n6 is the nearest neighbour of n5, and the farthest of n2.
+WRITERS = [(5,), (1, 2), (4, 5), (1, 2, 3, 4, 5)]
 
 
 def rates(*loads: Load, seconds: float = RUN_S) -> list[float]:
@@ -38,46 +41,62 @@ def verdict(what: str, figure: str, met: bool) -> bool:
     return met
 
 
-def beside_slow_node(name: str, cluster: Cluster, writers: Sequence[int],
-                     slowed: Callable[[], ContextManager[object]], rate: str) -> bool:
-    """Compares the writers' total with n6 slowed, and with n6 stopped."""
-    loads: list[Load] = [(cluster[host], ()) for host in writers]
-    cluster[6].stop()
-    rates(*loads, seconds=1)
-    without = sum(rates(*loads))
-    cluster.lab("rate", 6, rate)
+def slow_link_cluster(stack: ExitStack, rate: str, slow_rate: str) -> Cluster:
+    cluster = stack.enter_context(Cluster(6, lab=True, rate=rate, tmpfs=True, start=False))
+    cluster.lab("rate", 6, slow_rate)
     cluster.start()
-    with slowed():
-        learning = sum(rates(*loads))
-        beside = sum(rates(*loads))
-    return verdict(name, f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}; "
-                   f"{learning:.1f} while its rate is learnt", beside >= 0.9 * without)
+    return cluster
+
+
+def slow_disk_cluster(stack: ExitStack) -> Cluster:
+    """Only n6 is on a real disk, which six nodes would have to share."""
+    cluster = stack.enter_context(Cluster(6, lab=True, tmpfs=True, start=False))
+    disk = Path(tempfile.mkdtemp(dir=DISK_DIRECTORY))
+    cluster.on_close(lambda: shutil.rmtree(disk))
+    cluster[6].disks.clear()
+    cluster[6].settings["node"]["data"].clear()
+    cluster[6].add_disk(disk)
+    cluster.start()
+    stack.enter_context(throttled(cluster[6], 12_000_000))
+    return cluster
+
+
+def total_rate(cluster: Cluster, writers: Sequence[int]) -> float:
+    return sum(rates(*[(cluster[host], ()) for host in writers]))
+
+
+@cache
+def without_n6(rate: str, writers: Sequence[int]) -> float:
+    with Cluster(5, lab=True, rate=rate, tmpfs=True) as cluster:
+        return total_rate(cluster, writers)
+
+
+def beside_slow_node(what: str, rate: str, make: Callable[[ExitStack], Cluster]) -> bool:
+    """The very first writes of a new cluster, against those of one that has no n6."""
+    met = True
+    for writers in WRITERS:
+        without = without_n6(rate, writers)
+        with ExitStack() as stack:
+            beside = total_rate(make(stack), writers)
+        met &= verdict(f"{what}; {' '.join(f'n{host}' for host in writers)} writing",
+                       f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}",
+                       beside >= 0.9 * without)
+    return met
 
 
 def slow_link() -> bool:
-    with Cluster(6, lab=True, tmpfs=True) as cluster:
-        return beside_slow_node("five writers at 1 Gbit/s, n6 at 100 Mbit/s", cluster, range(1, 6),
-                                nullcontext, "100mbit")
+    return beside_slow_node("n6 at 100 Mbit/s", "1gbit",
+                            lambda stack: slow_link_cluster(stack, "1gbit", "100mbit"))
 
 
 def slow_link_scaled() -> bool:
     """At a fifth of the rates, where two cores can fill every link."""
-    with Cluster(6, lab=True, rate="200mbit", tmpfs=True) as cluster:
-        return beside_slow_node("five writers at 200 Mbit/s, n6 at 20 Mbit/s", cluster, range(1, 6),
-                                nullcontext, "20mbit")
+    return beside_slow_node("n6 at 20 of 200 Mbit/s", "200mbit",
+                            lambda stack: slow_link_cluster(stack, "200mbit", "20mbit"))
 
 
 def slow_disk() -> bool:
-    """Only n6 is on a real disk, which six nodes would have to share."""
-    with Cluster(6, lab=True, tmpfs=True, start=False) as cluster:
-        disk = Path(tempfile.mkdtemp(dir=DISK_DIRECTORY))
-        cluster.on_close(lambda: shutil.rmtree(disk))
-        cluster[6].disks.clear()
-        cluster[6].settings["node"]["data"].clear()
-        cluster[6].add_disk(disk)
-        cluster.start()
-        return beside_slow_node("five writers at 1 Gbit/s, n6's disk at 12 MB/s", cluster,
-                                range(1, 6), lambda: throttled(cluster[6], 12_000_000), "1gbit")
+    return beside_slow_node("n6's disk at 12 MB/s", "1gbit", slow_disk_cluster)
 
 
 def weights() -> bool:
@@ -124,16 +143,26 @@ def reservation() -> bool:
 
 
 def booking() -> bool:
-    with Cluster(3, lab=True) as cluster:
-        times_ms = []
-        for _ in range(21):
-            began_s = time.monotonic()
-            cluster[1].ctl("reserve", "--bytes", "1M", "--rate", "70M", "--duration", "1h")
-            times_ms.append(1000 * (time.monotonic() - began_s))
-    first_ms, *rest_ms = times_ms
-    return verdict("booking on a real disk, the whole command",
-                   f"median {statistics.median(rest_ms):.1f} ms, worst {max(rest_ms):.1f}; "
-                   f"{first_ms:.0f} for the first, which measures the links", max(rest_ms) < 50)
+    """On five new clusters. The last booking of each is refused, after measuring anew."""
+    def timed_ms(node: Node, rate: str, fits: bool) -> float:
+        began_s = time.monotonic()
+        result = node.ctl("reserve", "--bytes", "1M", "--rate", rate, "--duration", "1h",
+                          check=False)
+        assert (result.code == 0) == fits, result.errors
+        return 1000 * (time.monotonic() - began_s)
+
+    first_ms, later_ms, refused_ms = [], [], []
+    for nodes in 3, 3, 3, 6, 6:
+        with Cluster(nodes, lab=True) as cluster:
+            first_ms.append(timed_ms(cluster[1], "70M", True))
+            later_ms += [timed_ms(cluster[1], "70M", True) for _ in range(20)]
+            time.sleep(1.5)
+            refused_ms.append(timed_ms(cluster[1], "115M", False))
+    return all([verdict(f"{which}, on a real disk, the whole command",
+                        f"median {statistics.median(times_ms):.1f} ms, worst {max(times_ms):.1f}",
+                        max(times_ms) < 50)
+                for which, times_ms in [("the first booking", first_ms), ("later ones", later_ms),
+                                        ("one past the link's rate", refused_ms)]])
 
 
 def deadlines() -> bool:
