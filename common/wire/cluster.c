@@ -45,7 +45,7 @@ void gossip_layout(struct codec *codec, void *fields)
 	codec_u64(codec, &gossip->moving_bytes);
 	codec_node_set(codec, &gossip->unheard);
 	codec_node_set(codec, &gossip->refused);
-	codec_u64(codec, &gossip->link_bytes_per_s);
+	codec_u64(codec, &gossip->probed_bytes_per_s);
 }
 
 void duty_record_layout(struct codec *codec, void *fields)

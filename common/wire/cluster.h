@@ -37,7 +37,7 @@ struct gossip {
 	uint64_t fetched_bytes;                 /* since it started */
 	uint64_t moving_bytes;                  /* still to give away in a rebalance */
 	struct node_set unheard, refused;
-	uint64_t link_bytes_per_s; /* 0 until it is measured */
+	uint64_t probed_bytes_per_s; /* its link; 0 until it is measured */
 };
 
 /* What the admin wants of a node, apart from whether it is alive. */

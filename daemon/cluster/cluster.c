@@ -86,7 +86,7 @@ void cluster_fill_gossip(struct core *core, struct gossip *gossip)
 {
 	const struct healer_figures *healer = healer_figures(core);
 	gossip->busy = throttle_sees_clients(core);
-	gossip->link_bytes_per_s = share_link_bytes_per_s(core);
+	gossip->probed_bytes_per_s = share_probed_bytes_per_s(core);
 	gossip->catching_up = catch_up_is_behind(core) || share_is_measuring(core);
 	gossip->searching = sweep_is_searching(core);
 	gossip->healing_blocks = healer->blocks;

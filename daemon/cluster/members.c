@@ -186,7 +186,7 @@ static void take_figures(struct peer *peer)
 	member->booked_bytes = gossip->booked_bytes;
 	member->buffered_bytes = gossip->buffered_bytes;
 	member->block_count = gossip->block_count;
-	member->link_bytes_per_s = gossip->link_bytes_per_s;
+	member->probed_bytes_per_s = gossip->probed_bytes_per_s;
 	bool usable = gossip->has_disks && !gossip->disks_stalled;
 	if (usable == member->disks_usable)
 		return;

@@ -12,8 +12,8 @@ struct member {
 	char absence[160]; /* why it is not alive */
 	enum member_duty duty;
 	uint64_t capacity_bytes, used_bytes, free_bytes, buffered_bytes, block_count;
-	uint64_t booked_bytes;     /* the part of the free space that is reserved */
-	uint64_t link_bytes_per_s; /* as it has measured it; or 0 */
+	uint64_t booked_bytes;       /* the part of the free space that is reserved */
+	uint64_t probed_bytes_per_s; /* its link; or 0 */
 };
 
 struct members;

@@ -37,7 +37,8 @@ static const char *verdict(const json_t *answer, const json_t *node)
 
 static void print_candidates(const json_t *answer)
 {
-	struct table *table = table_new("NODE,RACK,>RATE,>BACKLOG,>ROUND TRIP,>FREE,>ASK,VERDICT");
+	struct table *table =
+		table_new("NODE,RACK,>RATE,>BACKLOG,>ROUND TRIP,>LAG,>FREE,>ASK,VERDICT");
 	size_t i;
 	const json_t *node;
 	json_array_foreach (json_object_get(answer, "candidates"), i, node) {
@@ -49,6 +50,7 @@ static void print_candidates(const json_t *answer)
 			table_text(table, "unmeasured");
 		table_size(table, number_at(node, "backlog_bytes"));
 		table_duration(table, number_at(node, "round_trip_ns"));
+		table_duration(table, number_at(node, "lag_ns"));
 		table_size(table, number_at(node, "free_bytes"));
 		table_duration(table, (uint64_t)(real_at(node, "ask_s") * SECOND));
 		table_text(table, verdict(answer, node));

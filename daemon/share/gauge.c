@@ -40,6 +40,13 @@ uint64_t share_link_bytes_per_s(const struct core *core)
 	return MAX(learnt, probed) ?: gauge->remembered_bytes_per_s;
 }
 
+uint64_t share_probed_bytes_per_s(const struct core *core)
+{
+	if (!core->share)
+		return 0;
+	return core->share->gauge.probed_bytes_per_s ?: core->share->gauge.remembered_bytes_per_s;
+}
+
 void gauge_remember(struct core *core)
 {
 	uint64_t now = share_link_bytes_per_s(core);
@@ -207,7 +214,7 @@ static bool is_in_doubt(struct core *core)
 	struct market *market = market_of(core);
 	double probed = (double)core->share->gauge.probed_bytes_per_s, best = 0;
 	for (size_t step = 1; step < market->ring_count; step++)
-		best = MAX(best, (double)market_ahead(market, step)->member->link_bytes_per_s);
+		best = MAX(best, (double)market_ahead(market, step)->member->probed_bytes_per_s);
 	return !delta_cc_bytes_per_s(core) &&
 	       (!core->share->gauge.had_turn || probed < AGREEMENT * best);
 }

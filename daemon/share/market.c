@@ -10,6 +10,8 @@
 /* Until anything is measured, links are taken to be fast, so that they are tried. */
 #define UNMEASURED_BYTES_PER_S 12.5e9
 #define FAR_SLOWER 3
+/* Every sender that tries a lagging node adds to its lag. */
+#define LAG_MARKUP 4
 #define DISCOUNT_BYTES GIB
 #define LEAST_FREE_BYTES MIB
 
@@ -26,6 +28,7 @@ static struct seller *enrol(struct market *market, const struct member *member)
 	if (!seller) {
 		seller = NEW(struct seller);
 		seller->id = member->id;
+		lag_init(&seller->lag);
 		HASH_ADD(hh, market->sellers, id, sizeof seller->id, seller);
 	}
 	seller->member = member;
@@ -117,7 +120,7 @@ const struct load *report_load(const struct core *core, const struct report *rep
 
 /*
  * A peer that was never the limit has only its probe to go by, which is rough. Unless that says
- * that it is far slower, it is taken to be as fast as this node's link.
+ * that it is far slower, it is taken to be at least as fast as this node's link.
  */
 static uint64_t known_bytes_per_s(const struct core *core, const struct seller *seller,
 				  struct rmp_path path)
@@ -127,8 +130,8 @@ static uint64_t known_bytes_per_s(const struct core *core, const struct seller *
 		return own;
 	if (path.capacity_bytes_per_s)
 		return path.capacity_bytes_per_s;
-	uint64_t told = seller->member ? seller->member->link_bytes_per_s : 0;
-	return told && (!own || told < own / FAR_SLOWER) ? told : own;
+	uint64_t told = seller->member ? seller->member->probed_bytes_per_s : 0;
+	return told && told < own / FAR_SLOWER ? told : MAX(own, told);
 }
 
 static double or_fast(uint64_t bytes_per_s)
@@ -152,6 +155,7 @@ struct ask seller_ask(const struct core *core, const struct seller *seller)
 		.backlog_bytes = seller->pending_bytes + member->buffered_bytes +
 				 report_load(core, &seller->quote)->pending_bytes,
 		.round_trip_ns = path.round_trip_ns,
+		.lag_ns = lag_ns(&seller->lag, core->now_ns),
 		.fullness = 1 - (double)unbooked_bytes(member) /
 					(double)MAX(member->capacity_bytes, member->free_bytes + 1),
 	};
@@ -160,10 +164,9 @@ struct ask seller_ask(const struct core *core, const struct seller *seller)
 double seller_price(const struct seller *seller, const struct ask *ask, uint64_t bytes,
 		    double bytes_per_s)
 {
-	double seconds = (double)ask->round_trip_ns / SECOND +
+	double seconds = (double)(ask->round_trip_ns + LAG_MARKUP * ask->lag_ns) / SECOND +
 			 (double)(ask->backlog_bytes + bytes) / bytes_per_s;
-	/* A node that is passed over lowers its price, so that one that has recovered is noticed.
-	 */
+	/* A node that is passed over lowers its price, so that its recovery is noticed. */
 	double discount = 1 + (double)seller->passed_bytes / DISCOUNT_BYTES;
 	return seconds * (1 + ask->fullness * ask->fullness) / discount;
 }

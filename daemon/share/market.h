@@ -5,6 +5,7 @@
 
 #include "cluster/members.h"
 #include "core.h"
+#include "share/lag.h"
 #include "wire/share.h"
 
 /* A load as a peer last told it. */
@@ -22,6 +23,7 @@ struct seller {
 	double ticket;          /* its lot in the draw among equal asks */
 	uint64_t pending_bytes; /* what this node's writes have yet to send it */
 	uint64_t passed_bytes;  /* placed elsewhere since it was last chosen */
+	struct lag lag;
 
 	struct load demand;    /* this node's on it, at the last tally */
 	struct report quote;   /* that of all other nodes on it */
@@ -43,7 +45,7 @@ struct market {
 struct ask {
 	bool measured;
 	double bytes_per_s;
-	uint64_t backlog_bytes, round_trip_ns;
+	uint64_t backlog_bytes, round_trip_ns, lag_ns;
 	double fullness; /* 0 to 1 */
 };
 

@@ -53,17 +53,24 @@ size_t placement_in_rack(const struct placement *placement, unsigned rack, bool 
 	return count;
 }
 
+static bool is_slow(const struct candidate *candidate, double own_bytes_per_s)
+{
+	return candidate->ask.lag_ns || candidate->ask.bytes_per_s < own_bytes_per_s / 2;
+}
+
 /*
  * The circle is the next usable nodes. It reaches further only for the racks that it lacks, or a
- * little further for a deadline that too few of them can meet.
+ * little further for a deadline that too few of them can meet, or past a slow node, which would
+ * leave its writers less choice than if it were absent.
  */
 static void gather_circle(struct core *core, struct market *market, struct placement *placement)
 {
-	size_t replicas = core->settings->replicas, racks = 0, feasible = 0;
+	size_t replicas = core->settings->replicas, racks = 0, feasible = 0, slow = 0;
+	double own_bytes_per_s = (double)share_link_bytes_per_s(core);
 	for (size_t step = 0; step < market->ring_count; step++) {
 		size_t count = placement->candidate_count;
-		bool complete =
-			count > (feasible < replicas ? placement_reach(core) : circle_peers(core));
+		bool complete = count > placement_reach(core) ||
+				(feasible >= replicas && count > circle_peers(core) + slow);
 		if (count == CANDIDATES_MAX ||
 		    (complete && racks >= MIN(market->rack_count, replicas)))
 			return;
@@ -72,8 +79,11 @@ static void gather_circle(struct core *core, struct market *market, struct place
 			continue;
 		bool new_rack = placement_in_rack(placement, seller->rack, false) == 0;
 		racks += new_rack;
-		if (new_rack || !complete)
-			feasible += consider(core, placement, seller)->feasible;
+		if (complete && !new_rack)
+			continue;
+		const struct candidate *candidate = consider(core, placement, seller);
+		feasible += candidate->feasible;
+		slow += is_slow(candidate, own_bytes_per_s);
 	}
 }
 

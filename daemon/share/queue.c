@@ -342,6 +342,7 @@ static void charge(struct share_queue *queue, struct share_flow *flow, uint64_t 
 void share_sent(struct share_flow *flow, uint64_t bytes)
 {
 	flow->sent_bytes += bytes;
+	flow->sent_ns = flow->core->now_ns;
 	flow->account->sent_bytes += bytes;
 	flow_recount(flow);
 	if (!flow->lane)

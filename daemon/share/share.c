@@ -249,12 +249,29 @@ bool share_grow(struct share_flow *flow, uint64_t bytes, struct error *error)
 	return true;
 }
 
+void share_committed(struct share_flow *flow, node_id node)
+{
+	size_t awaited = 0, last = 0;
+	for (size_t i = !flow->stored_here; i < flow->seller_count; i++) {
+		flow->committed |= (uint32_t)(flow->sellers[i]->id == node) << i;
+		if (!(flow->committed >> i & 1)) {
+			awaited++;
+			last = i;
+		}
+	}
+	if (awaited != 1 || last == 0 || flow->lag_wait.lag)
+		return;
+	uint64_t now_ns = flow->core->now_ns;
+	lag_begin(&flow->sellers[last]->lag, &flow->lag_wait, now_ns - flow->sent_ns, now_ns);
+}
+
 void share_settle(struct share_flow *flow, bool stored)
 {
 	struct share *share = flow->core->share;
 	uint64_t stored_bytes = stored ? flow->grown_bytes : 0;
 	share_offer(flow, NULL, 0);
 	set_pending(flow, 0);
+	lag_end(&flow->lag_wait, flow->core->now_ns);
 	if (flow->reservation) {
 		flow->reservation->spending_bytes -= flow_bytes(flow);
 		reservation_spend(flow->reservation, stored_bytes);

@@ -42,6 +42,8 @@ struct share_flow *share_admit(struct core *core, const char *pool, const struct
 bool share_grow(struct share_flow *flow, uint64_t bytes, struct error *error);
 /* A reopened block becomes an open one, which the stores leave out of their pools: so hold that. */
 void share_keep(struct share_flow *flow, uint64_t kept_bytes);
+/* That replica has answered the commit. */
+void share_committed(struct share_flow *flow, node_id node);
 /* Ends the flow, in whatever state. */
 void share_settle(struct share_flow *flow, bool stored);
 
@@ -52,6 +54,8 @@ node_id share_spare(struct core *core, const struct block_key *key, const struct
 double share_heal_fraction(struct core *core, unsigned copies_left);
 /* What this node's link carries; 0 if that is not known. */
 uint64_t share_link_bytes_per_s(const struct core *core);
+/* The same by its probes alone, for peers. Delta-CC's figure dips beside TCP. */
+uint64_t share_probed_bytes_per_s(const struct core *core);
 /* A new node has peers, but no figure for its link yet that can be trusted. */
 bool share_is_measuring(struct core *core);
 /* The space on this node that is set aside for reservations. */

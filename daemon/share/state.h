@@ -41,6 +41,9 @@ struct share_flow {
 	bool stored_here;
 	uint64_t expected_bytes, grown_bytes, sent_bytes, kept_bytes;
 	uint64_t pending_bytes; /* as counted on each of its sellers */
+	uint64_t sent_ns;       /* when the last of it went */
+	uint32_t committed;     /* a bit for each seller */
+	struct lag_wait lag_wait;
 
 	uint64_t due_ns; /* 0 without a deadline */
 	uint64_t paid_bytes;

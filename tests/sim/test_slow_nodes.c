@@ -1,0 +1,118 @@
+/* One slow node among six, from a new cluster's first write on. Slow links keep it cheap. */
+#include <stdio.h>
+#include <string.h>
+
+#include "sim/model/call.h"
+#include "store/store.h"
+#include "unit/runner.h"
+
+#define LINK_BYTES_PER_S UINT64_C(25000000)
+#define BLOCK_BYTES (256 * KIB)
+#define RUN_NS (3 * SECOND)
+
+enum { MACHINES = 6, DEPTH_MAX = 8 };
+enum flaw { NO_FLAW, SLOW_LINK, SLOW_DISK };
+
+/* A bit for each writer, from n1 up. n6 is the nearest neighbour of n5, and the farthest of n2. */
+static const struct workload {
+	unsigned writers, depth;
+} loads[] = {{0x10, 1}, {0x10, 8}, {0x03, 8}, {0x18, 8}, {0x1f, 8}};
+
+static struct fleet *new_fleet(enum flaw flaw)
+{
+	struct fleet *fleet =
+		fleet_new(1, (struct fleet_options){.machines = MACHINES - 1,
+						    .port = {.bits_per_s = 8 * LINK_BYTES_PER_S,
+							     .buffer_bytes = 256 * KIB}});
+	if (flaw == NO_FLAW)
+		return fleet;
+	struct machine *slow = fleet_add(fleet);
+	if (flaw == SLOW_LINK)
+		port_shape(slow->port)->bits_per_s /= 10;
+	else
+		slow->disks.drives[0]->profile.bytes_per_s = LINK_BYTES_PER_S / 10;
+	fleet_reload(fleet);
+	machine_start(slow);
+	fleet_settle(fleet, 10 * SECOND);
+	return fleet;
+}
+
+/* Keeps `depth` writes under way on each writer, and returns how many were stored. */
+static unsigned write_for(struct fleet *fleet, struct workload load, uint64_t duration_ns)
+{
+	static struct call calls[MACHINES * DEPTH_MAX];
+	struct write_request request = managed_write();
+	request.terms.expected_bytes = BLOCK_BYTES;
+	unsigned stored = 0;
+	memset(calls, 0, sizeof calls);
+	for (uint64_t until_ns = fleet->world.now_ns + duration_ns; fleet->world.now_ns < until_ns;
+	     world_run(&fleet->world, 200 * MICROSECOND)) {
+		for (size_t i = 0; i < COUNT_OF(calls); i++) {
+			struct call *call = &calls[i];
+			if (!(load.writers >> i / DEPTH_MAX & 1) || i % DEPTH_MAX >= load.depth ||
+			    (call->started_ns && !call->done))
+				continue;
+			ck_assert_int_eq(call->outcome.error.code, REPLICA_OK);
+			stored += call->done;
+			call_end(call);
+			call_write(call, &fleet->machines[i / DEPTH_MAX], &request);
+			call_append(call, i, BLOCK_BYTES);
+			call_barrier(call, WRITE_COMMIT);
+		}
+	}
+	for (size_t i = 0; i < COUNT_OF(calls); i++)
+		call_end(&calls[i]);
+	return stored;
+}
+
+static unsigned stored_beside(enum flaw flaw, struct workload load)
+{
+	struct fleet *fleet = new_fleet(flaw);
+	unsigned stored = write_for(fleet, load, RUN_NS);
+	fleet_free(fleet);
+	return stored;
+}
+
+START_TEST(the_others_keep_nine_tenths_of_their_rate)
+{
+	struct workload load = loads[_i];
+	unsigned without = stored_beside(NO_FLAW, load);
+	unsigned by_link = stored_beside(SLOW_LINK, load), by_disk = stored_beside(SLOW_DISK, load);
+	printf("writers %#04x, %u deep: %u blocks; %u beside a slow link, %u beside a slow disk\n",
+	       load.writers, load.depth, without, by_link, by_disk);
+	ck_assert_uint_ge(10 * MIN(by_link, by_disk), 9 * without);
+}
+
+static uint64_t blocks_on_n6(struct fleet *fleet)
+{
+	return store_load(fleet->machines[MACHINES - 1].core->store).block_count;
+}
+
+START_TEST(a_slow_link_is_avoided_before_it_has_held_anything_up)
+{
+	struct fleet *fleet = new_fleet(SLOW_LINK);
+	for (int i = 0; i < 20; i++)
+		must_write(&fleet->machines[4], managed_write(), i, 64 * KIB);
+	ck_assert_uint_eq(blocks_on_n6(fleet), 0);
+	fleet_free(fleet);
+}
+
+START_TEST(a_disk_that_has_recovered_is_used_again)
+{
+	struct fleet *fleet = new_fleet(SLOW_DISK);
+	write_for(fleet, loads[0], 2 * SECOND);
+	uint64_t while_slow = blocks_on_n6(fleet);
+	ck_assert_uint_le(while_slow, 3);
+	fleet->machines[MACHINES - 1].disks.drives[0]->profile = DRIVE_SSD(GIB);
+	world_run(&fleet->world, 10 * SECOND);
+	unsigned stored = write_for(fleet, loads[0], SECOND);
+	ck_assert_uint_gt(blocks_on_n6(fleet) - while_slow, stored / 4);
+	fleet_free(fleet);
+}
+
+void add_tests(TCase *tests)
+{
+	tcase_add_loop_test(tests, the_others_keep_nine_tenths_of_their_rate, 0, COUNT_OF(loads));
+	tcase_add_test(tests, a_slow_link_is_avoided_before_it_has_held_anything_up);
+	tcase_add_test(tests, a_disk_that_has_recovered_is_used_again);
+}
