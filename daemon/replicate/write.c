@@ -111,6 +111,8 @@ static void take_progress(struct core *core, node_id node, const struct write_pr
 		write_lose_replica(write, node, &progress->error);
 	else if (progress->barrier <= write->barriers_passed)
 		replica->reached = MAX(replica->reached, progress->barrier);
+	if (write->flow && write->committing && replica->reached == write->barriers)
+		share_committed(write->flow, node);
 	write_wake(write);
 }
 
