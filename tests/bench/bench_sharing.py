@@ -9,7 +9,6 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from functools import cache
 from pathlib import Path
 from subprocess import TimeoutExpired
 from typing import Callable, Sequence, Union
@@ -21,6 +20,7 @@ from harness.cluster import DISK_DIRECTORY
 Load = tuple[Node, Sequence[Union[str, int]]]
 
 RUN_S = 3
+PAIRS = 3
 # n6 is the nearest neighbour of n5, and the farthest of n2.
 WRITERS = [(5,), (1, 2), (4, 5), (1, 2, 3, 4, 5)]
 
@@ -65,19 +65,17 @@ def total_rate(cluster: Cluster, writers: Sequence[int]) -> float:
     return sum(rates(*[(cluster[host], ()) for host in writers]))
 
 
-@cache
-def without_n6(rate: str, writers: Sequence[int]) -> float:
-    with Cluster(5, lab=True, rate=rate, tmpfs=True) as cluster:
-        return total_rate(cluster, writers)
-
-
 def beside_slow_node(what: str, rate: str, make: Callable[[ExitStack], Cluster]) -> bool:
-    """The very first writes of a new cluster, against those of one that has no n6."""
+    """The very first writes of new clusters, in turn with those of clusters that have no n6."""
     met = True
     for writers in WRITERS:
-        without = without_n6(rate, writers)
-        with ExitStack() as stack:
-            beside = total_rate(make(stack), writers)
+        pairs = []
+        for _ in range(PAIRS):
+            with Cluster(5, lab=True, rate=rate, tmpfs=True) as cluster:
+                without = total_rate(cluster, writers)
+            with ExitStack() as stack:
+                pairs.append((without, total_rate(make(stack), writers)))
+        without, beside = map(statistics.median, zip(*pairs))
         met &= verdict(f"{what}; {' '.join(f'n{host}' for host in writers)} writing",
                        f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}",
                        beside >= 0.9 * without)
