@@ -72,3 +72,32 @@ void filler_layout(struct codec *codec, void *fields)
 {
 	codec_slice(codec, fields);
 }
+
+/* Where a step has the number of its write, which is never 0. */
+static void heal_mark(struct codec *codec)
+{
+	uint64_t mark = 0;
+	codec_u64(codec, &mark);
+	codec_require(codec, mark == 0);
+}
+
+bool is_heal_piece(struct message message)
+{
+	struct codec codec = codec_decoder(message);
+	heal_mark(&codec);
+	return !codec.failed;
+}
+
+void heal_piece_layout(struct codec *codec, void *fields)
+{
+	struct heal_piece *piece = fields;
+	heal_mark(codec);
+	codec_u32(codec, &piece->whole_bytes);
+	codec_slice(codec, &piece->head);
+	if (codec->mode == CODEC_DECODE) {
+		piece->data = codec->payload;
+		codec_require(codec, piece->data.length && piece->whole_bytes <= HEAL_BYTES_MAX);
+	} else {
+		codec->payload = piece->data;
+	}
+}

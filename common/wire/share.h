@@ -23,6 +23,9 @@ enum { CALENDAR_MAX = 2 * BOOKINGS_MAX };
 /* Far past any real size, rate or time, and small enough that a cluster's sum cannot overflow. */
 #define QUANTITY_MAX (UINT64_C(1) << 53)
 
+/* Healing's streams are counted as those of a pool. */
+#define HEALING_POOL UINT32_MAX
+
 struct pool_streams {
 	uint32_t pool; /* the CRC32C of its name; 0 stands for all that are not configured */
 	uint32_t streams;
@@ -67,5 +70,16 @@ struct calendar {
 	struct booking bookings[CALENDAR_MAX];
 };
 
-codec_layout load_layout, space_question_layout, byte_count_layout, booking_layout, calendar_layout,
-	filler_layout;
+/* Part of the reply to a read for healing. It travels on a stream, in place of a write's step. */
+struct heal_piece {
+	uint32_t whole_bytes; /* of the reply's payload */
+	struct slice head;    /* the reply's; in its first piece only */
+	struct slice data;
+};
+
+enum { HEAL_BYTES_MAX = 1024 * 1024 };
+
+bool is_heal_piece(struct message message);
+
+codec_layout heal_piece_layout, load_layout, space_question_layout, byte_count_layout,
+	booking_layout, calendar_layout, filler_layout;

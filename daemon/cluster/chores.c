@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "cluster/catch_up.h"
+#include "cluster/cluster.h"
 #include "cluster/roll_call.h"
 #include "cluster/throttle.h"
 #include "replicate/pull.h"
@@ -48,7 +49,7 @@ struct chore {
 
 struct chores {
 	struct chore *changing; /* by key: two chores never change one copy at once */
-	TAILQ_HEAD(, chore) all, waiting;
+	TAILQ_HEAD(chore_list, chore) all, waiting, last_copies;
 	size_t count, running;
 	uint64_t running_bytes;
 };
@@ -61,14 +62,36 @@ static void take_turn(struct timer *timer)
 	start(chore);
 }
 
+static uint8_t copies_left(const struct chore *chore)
+{
+	return MAX(chore->order.sources.count, 1);
+}
+
+static bool saves_last_copy(const struct chore *chore)
+{
+	return chore->kind == CLUSTER_FETCH && copies_left(chore) == 1;
+}
+
+static struct chore_list *line_for(struct chores *chores, const struct chore *chore)
+{
+	return saves_last_copy(chore) ? &chores->last_copies : &chores->waiting;
+}
+
+/* A last copy waits neither behind the others nor for them to end. */
+static size_t running_max(const struct chore *chore)
+{
+	if (!cluster_is_busy(chore->core))
+		return RUNNING_MAX;
+	return saves_last_copy(chore) ? 2 * RUNNING_THROTTLED_MAX : RUNNING_THROTTLED_MAX;
+}
+
 static void give_turns(struct core *core)
 {
 	struct chores *chores = core->cluster->chores;
-	size_t limit = throttle_is_on(core) ? RUNNING_THROTTLED_MAX : RUNNING_MAX;
 	struct chore *chore;
-	while (chores->running < limit && chores->running_bytes < RUNNING_BYTES &&
-	       (chore = TAILQ_FIRST(&chores->waiting))) {
-		TAILQ_REMOVE(&chores->waiting, chore, waiting_link);
+	while ((chore = TAILQ_FIRST(&chores->last_copies) ?: TAILQ_FIRST(&chores->waiting)) &&
+	       chores->running < running_max(chore) && chores->running_bytes < RUNNING_BYTES) {
+		TAILQ_REMOVE(line_for(chores, chore), chore, waiting_link);
 		chore->takes_a_turn = true;
 		chores->running++;
 		chores->running_bytes += MIN(chore->order.length, CHORE_BYTES_MAX);
@@ -127,7 +150,7 @@ static uint64_t fetched_some(void *context, size_t bytes)
 	struct chore *chore = context;
 	struct core *core = chore->core;
 	core->cluster->counters.fetched_bytes.value += bytes;
-	return throttle_pause_ns(core, bytes, chore->order.sources.count);
+	return throttle_fetch_ns(core, bytes, copies_left(chore));
 }
 
 static void fetched(void *context, const struct error *error)
@@ -148,6 +171,7 @@ static void fetch(struct chore *chore)
 		.hint = chore->order.sources,
 		.replicas = block_is_managed(&chore->order.key) ? chore->order.replicas
 								: local.replicas,
+		.copies_left = copies_left(chore),
 		.throttle_ns = fetched_some,
 	};
 	chore->pull = pull_start(chore->core, &request, fetched, chore);
@@ -189,8 +213,7 @@ static void verified_some(void *context, const struct span *span, const struct e
 		return;
 	}
 	chore->verified_bytes = span_end(span);
-	timer_start(chore->core, &chore->timer,
-		    throttle_pause_ns(chore->core, span->data.length, chore->order.replicas.count),
+	timer_start(chore->core, &chore->timer, throttle_verify_ns(chore->core, span->data.length),
 		    verify_more);
 }
 
@@ -324,7 +347,7 @@ static void take_order(struct core *core, const struct rpc_caller *caller, struc
 		refuse(chore, REPLICA_CONFLICT, "it is already working on the block");
 	} else if (kind == CLUSTER_FETCH || kind == CLUSTER_VERIFY) {
 		chore->start = kind == CLUSTER_FETCH ? fetch : verify;
-		TAILQ_INSERT_TAIL(&chores->waiting, chore, waiting_link);
+		TAILQ_INSERT_TAIL(line_for(chores, chore), chore, waiting_link);
 		give_turns(core);
 	} else {
 		relabel(chore);
@@ -347,6 +370,7 @@ void chores_start(struct core *core)
 	core->cluster->chores = NEW(struct chores);
 	TAILQ_INIT(&core->cluster->chores->all);
 	TAILQ_INIT(&core->cluster->chores->waiting);
+	TAILQ_INIT(&core->cluster->chores->last_copies);
 	rpc_serve(core, REQUEST(CLUSTER_FETCH), serve_fetch);
 	rpc_serve(core, REQUEST(CLUSTER_RELABEL), serve_relabel);
 	rpc_serve(core, REQUEST(CLUSTER_SHED), serve_shed);

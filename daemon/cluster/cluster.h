@@ -27,6 +27,8 @@ void cluster_block_damaged(struct core *core, const struct block_key *key);
 void cluster_disk_failed(struct core *core);
 
 struct counter_list cluster_counters(const struct core *core);
+/* Clients have used some node lately. */
+bool cluster_is_busy(const struct core *core);
 /* Every node is up, and no block is known to lack a replica. */
 bool cluster_is_healthy(const struct core *core);
 json_t *cluster_describe(const struct core *core);

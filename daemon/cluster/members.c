@@ -187,6 +187,7 @@ static void take_figures(struct peer *peer)
 	member->buffered_bytes = gossip->buffered_bytes;
 	member->block_count = gossip->block_count;
 	member->probed_bytes_per_s = gossip->probed_bytes_per_s;
+	member->busy = gossip->busy;
 	bool usable = gossip->has_disks && !gossip->disks_stalled;
 	if (usable == member->disks_usable)
 		return;

@@ -9,6 +9,7 @@ struct member {
 	char name[NAME_BYTES], rack[NAME_BYTES];
 	bool alive;        /* it has a session, and was heard within the last 500 ms */
 	bool disks_usable; /* it has a working disk, and none is stalled */
+	bool busy;         /* with clients' work */
 	char absence[160]; /* why it is not alive */
 	enum member_duty duty;
 	uint64_t capacity_bytes, used_bytes, free_bytes, buffered_bytes, block_count;

@@ -1,11 +1,15 @@
 #include "cluster/throttle.h"
 
 #include "base/memory.h"
+#include "cluster/cluster.h"
 #include "replicate/replicate.h"
-#include "rmp/rmp.h"
 #include "share/share.h"
 
 #define ASSUMED_BYTES_PER_S 125e6
+/* Of this node's link. */
+#define FETCH_CEILING 0.25
+#define LAST_COPY_CEILING 0.75
+#define VERIFY_CEILING 0.1
 #define BUSY_FOR_NS SECOND
 #define SAMPLE_NS (100 * MILLISECOND)
 /* Clients that move less than this between two samples are not slowed by healing. */
@@ -39,7 +43,7 @@ bool throttle_sees_clients(struct core *core)
 	return core->now_ns < throttle->busy_until_ns;
 }
 
-bool throttle_is_on(const struct core *core)
+bool cluster_is_busy(const struct core *core)
 {
 	FOR_EACH_PEER (peer, core)
 		if (peer->member.alive && peer->gossip.busy)
@@ -50,23 +54,33 @@ bool throttle_is_on(const struct core *core)
 uint64_t throttle_debt_ns(const struct core *core)
 {
 	uint64_t free_at_ns = core->cluster->throttle->free_at_ns;
-	return throttle_is_on(core) ? free_at_ns - MIN(free_at_ns, core->now_ns) : 0;
+	return cluster_is_busy(core) ? free_at_ns - MIN(free_at_ns, core->now_ns) : 0;
 }
 
-uint64_t throttle_pause_ns(struct core *core, size_t bytes, unsigned copies_left)
+static uint64_t pause_ns(struct core *core, size_t bytes, double fraction)
 {
 	struct throttle *throttle = core->cluster->throttle;
-	if (!throttle_is_on(core)) {
+	if (!cluster_is_busy(core)) {
 		throttle->free_at_ns = 0;
 		return 0;
 	}
-	uint64_t capacity = rmp_path(core->rmp, core->settings->self).capacity_bytes_per_s;
+	uint64_t capacity = share_link_bytes_per_s(core);
 	double link = capacity ? (double)capacity : ASSUMED_BYTES_PER_S;
-	double rate = share_heal_fraction(core, copies_left) * link;
+	double rate = fraction * link;
 	COUNT(core, throttle_pauses);
 	throttle->free_at_ns =
 		MAX(throttle->free_at_ns, core->now_ns) + (uint64_t)((double)bytes / rate * SECOND);
 	return throttle->free_at_ns - core->now_ns;
+}
+
+uint64_t throttle_fetch_ns(struct core *core, size_t bytes, unsigned copies_left)
+{
+	return pause_ns(core, bytes, copies_left > 1 ? FETCH_CEILING : LAST_COPY_CEILING);
+}
+
+uint64_t throttle_verify_ns(struct core *core, size_t bytes)
+{
+	return pause_ns(core, bytes, VERIFY_CEILING);
 }
 
 void throttle_start(struct core *core)

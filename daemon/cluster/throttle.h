@@ -1,4 +1,7 @@
-/* Healing runs flat out on an idle cluster, and takes a small part of each link under load. */
+/*
+ * Healing runs flat out on an idle cluster. Under load it bids against writes for the links (see
+ * share/heal_stream.h). Reads and disks hold no auction, so for their sake it also has a ceiling.
+ */
 #pragma once
 
 #include "cluster/state.h"
@@ -8,9 +11,8 @@ void throttle_free(struct core *core);
 
 /* Whether clients have used this node lately. */
 bool throttle_sees_clients(struct core *core);
-/* Whether they have used any node lately. */
-bool throttle_is_on(const struct core *core);
 /* How long healing is to wait before it starts on more. */
 uint64_t throttle_debt_ns(const struct core *core);
 /* Healing has fetched or read that much here. Returns how long it is to pause. */
-uint64_t throttle_pause_ns(struct core *core, size_t bytes, unsigned copies_left);
+uint64_t throttle_fetch_ns(struct core *core, size_t bytes, unsigned copies_left);
+uint64_t throttle_verify_ns(struct core *core, size_t bytes);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cluster/cluster.h"
 #include "replicate/events.h"
 #include "replicate/fence.h"
 #include "replicate/intake.h"
@@ -11,6 +12,7 @@
 #include "replicate/pull.h"
 #include "replicate/replicate.h"
 #include "replicate/state.h"
+#include "share/share.h"
 
 struct waiting_request {
 	STAILQ_ENTRY(waiting_request) link;
@@ -27,6 +29,7 @@ struct errand {
 	struct block_query query;
 	struct lineage lineage; /* of the copy being read */
 	uint32_t reading_bytes;
+	uint8_t copies_left; /* if it reads for healing */
 };
 
 static struct errand *new_errand(struct core *core, const struct rpc_caller *caller,
@@ -47,6 +50,12 @@ static struct errand *decode_errand(struct core *core, const struct rpc_caller *
 	return new_errand(core, caller, &query);
 }
 
+static void free_errand(struct errand *errand)
+{
+	LIST_REMOVE(errand, link);
+	free(errand);
+}
+
 static void end_errand(struct errand *errand, codec_layout *layout, const void *fields,
 		       const struct error *error)
 {
@@ -54,8 +63,7 @@ static void end_errand(struct errand *errand, codec_layout *layout, const void *
 		rpc_refuse(errand->core, &errand->caller, error);
 	else
 		rpc_reply(errand->core, &errand->caller, layout, fields);
-	LIST_REMOVE(errand, link);
-	free(errand);
+	free_errand(errand);
 }
 
 /* Requests wait while the node may still hold deleted blocks, or its reads fill the buffer. */
@@ -241,9 +249,14 @@ static bool holds_range(struct core *core, const struct block_key *key, struct l
 static void send_range(void *context, const struct span *span, const struct error *error)
 {
 	struct errand *errand = context;
-	struct replicate *replicate = errand->core->replicate;
+	struct core *core = errand->core;
+	struct replicate *replicate = core->replicate;
 	replicate->reading_bytes -= errand->reading_bytes;
-	end_errand(errand, span_layout, span, error);
+	bool bids = !error && errand->copies_left && cluster_is_busy(core);
+	if (bids && share_send_heal(core, &errand->caller, errand->copies_left, span_layout, span))
+		free_errand(errand);
+	else
+		end_errand(errand, span_layout, span, error);
 	serve_waiting(replicate);
 }
 
@@ -260,6 +273,7 @@ static void serve_read(struct core *core, const struct rpc_caller *caller, struc
 	}
 	uint64_t available = store_lookup(core->store, &query.key).length - query.offset;
 	struct errand *errand = new_errand(core, caller, &(struct block_query){0});
+	errand->copies_left = query.copies_left;
 	errand->reading_bytes = MIN(available, MIN(query.length, STORE_READ_MAX));
 	core->replicate->reading_bytes += errand->reading_bytes;
 	store_read(core->store, &query.key, query.lineage.generation, query.offset,

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/memory.h"
+#include "cluster/members.h"
 #include "replicate/events.h"
 #include "replicate/intake.h"
 #include "replicate/locate.h"
@@ -11,8 +12,8 @@
 #include "store/store.h"
 
 #define WINDOW_BYTES (2 * MIB)
-/* A throttled pull comes in pieces that fit a switch's queue beside the clients' traffic. */
-#define THROTTLED_WINDOW_BYTES (32 * KIB)
+/* Enough to keep its stream busy, and little for a higher bid to wait behind. */
+#define THROTTLED_WINDOW_BYTES (256 * KIB)
 #define BUSY_DISK_PAUSE_NS (5 * MILLISECOND)
 #define WRITER_PAUSE_NS (100 * MILLISECOND)
 #define WRITER_PATIENCE_NS (5 * SECOND)
@@ -22,6 +23,7 @@ struct pull {
 	struct job job;
 	struct core *core;
 	struct pull_order order;
+	uint8_t copies_left;
 	uint64_t (*throttle_ns)(void *context, size_t bytes);
 	pull_done *done; /* NULL once cancelled */
 	void *context;
@@ -93,8 +95,12 @@ static void grant_more(struct timer *timer)
 	} else if (store_load(core->store).buffered_bytes > core->settings->buffer_bytes / 2) {
 		timer_start(core, timer, BUSY_DISK_PAUSE_NS, grant_more);
 	} else if (pull->granted_bytes < pull->window_bytes) {
-		read_grant(pull->read, pull->window_bytes - pull->granted_bytes);
-		pull->granted_bytes = pull->window_bytes;
+		/* In two halves, so that one is on its way while the other is asked for. */
+		uint64_t bytes =
+			MIN(pull->window_bytes - pull->granted_bytes, pull->window_bytes / 2);
+		read_grant(pull->read, bytes);
+		pull->granted_bytes += bytes;
+		timer_start(core, timer, 0, grant_more);
 	}
 }
 
@@ -135,6 +141,20 @@ static void stored(void *context, const struct store_progress *progress)
 	}
 }
 
+/* On the link of a node with clients, the copy would have to bid against them. */
+static struct node_set idle_first(const struct core *core, const struct node_set *holders)
+{
+	struct node_set ordered = {0};
+	for (size_t i = 0; i < holders->count; i++) {
+		const struct member *member = members_find(core->members, holders->nodes[i]);
+		if (!member || !member->busy || member->id == core->settings->self)
+			node_set_add(&ordered, holders->nodes[i]);
+	}
+	for (size_t i = 0; i < holders->count; i++)
+		node_set_add(&ordered, holders->nodes[i]);
+	return ordered;
+}
+
 static bool start_copy(struct pull *pull, struct error *error)
 {
 	static const struct read_events events = {NULL, store_bytes, read_ended};
@@ -154,9 +174,10 @@ static bool start_copy(struct pull *pull, struct error *error)
 		return false;
 	struct read_request request = {.key = pull->order.key,
 				       .length = pull->made.length,
-				       .hint = source->holders,
+				       .hint = idle_first(core, &source->holders),
 				       .unsealed = true,
-				       .copy = source->best};
+				       .copy = source->best,
+				       .copies_left = pull->copies_left};
 	pull->read = read_open(core, &request, &events, pull);
 	pull->window_bytes = pull->throttle_ns ? THROTTLED_WINDOW_BYTES : WINDOW_BYTES;
 	timer_start(core, &pull->timer, 0, grant_more);
@@ -310,7 +331,9 @@ struct job *pull_start(struct core *core, const struct pull_request *request, pu
 	struct pull_order order = {request->key, request->least_generation, request->hint,
 				   .replicas = request->replicas};
 	struct job *job = pull_obey(core, &order, done, context);
-	CONTAINER_OF(job, struct pull, job)->throttle_ns = request->throttle_ns;
+	struct pull *pull = CONTAINER_OF(job, struct pull, job);
+	pull->copies_left = request->copies_left;
+	pull->throttle_ns = request->throttle_ns;
 	return job;
 }
 

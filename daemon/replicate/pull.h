@@ -9,6 +9,7 @@ struct pull_request {
 	uint64_t least_generation;
 	struct node_set hint;
 	struct node_set replicas; /* to record with the copy; empty: the source's and this node */
+	uint8_t copies_left;      /* if it is for healing, which bids by that */
 	/* If set, called as bytes arrive. It returns how long to pause before fetching more. */
 	uint64_t (*throttle_ns)(void *context, size_t bytes);
 };

@@ -142,7 +142,7 @@ double accounts_fraction(struct accounts *accounts, struct account *account,
 	for (size_t i = 0; i < load->pool_count; i++) {
 		struct account *rival;
 		HASH_FIND(by_key, accounts->by_key, &load->pools[i].pool, sizeof(uint32_t), rival);
-		if (load->pools[i].pool != account->key)
+		if (load->pools[i].pool != account->key && load->pools[i].pool != HEALING_POOL)
 			activate(accounts, rival ? rival : &accounts->others);
 	}
 	double fraction = 1 / (double)accounts->active_weight;

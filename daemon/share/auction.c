@@ -1,5 +1,7 @@
 #include "share/auction.h"
 
+#include <math.h>
+
 #include "base/text.h"
 #include "rmp/rmp.h"
 #include "share/load.h"
@@ -16,9 +18,7 @@
 /* What is left of a link however much of it is reserved. */
 #define UNRESERVED_FRACTION 0.1
 
-/* What a heal wins of a link that ordinary writes also want. A node both fetches and serves. */
-#define HEAL_FRACTION 0.1
-#define LAST_COPY_FRACTION 0.3
+/* What healing keeps of a link however high the deadlines bid. */
 #define LEAST_HEAL_FRACTION 0.02
 
 static double unreserved(double bytes_per_s, const struct load *load)
@@ -64,14 +64,18 @@ uint64_t auction_left_ns(const struct share_flow *flow)
 	return flow->due_ns - MIN(flow->due_ns, flow->core->now_ns);
 }
 
-/* How long the rest would take with its links to itself. */
-static double service_s(const struct share_flow *flow)
+/* What it would get with its links to itself. */
+static double path_bytes_per_s(const struct share_flow *flow)
 {
-	double seconds = 0;
+	double bytes_per_s = INFINITY;
 	for (size_t i = 0; i < flow->seller_count; i++)
-		seconds = MAX(seconds, (double)flow->pending_bytes /
-					       seller_bytes_per_s(flow->core, flow->sellers[i]));
-	return seconds;
+		bytes_per_s = MIN(bytes_per_s, seller_bytes_per_s(flow->core, flow->sellers[i]));
+	return bytes_per_s;
+}
+
+static double slack_s(const struct share_flow *flow, double bytes_per_s)
+{
+	return (double)auction_left_ns(flow) / SECOND - (double)flow->pending_bytes / bytes_per_s;
 }
 
 /* A node's first writes are what measures its link, so their verdict comes a moment late. */
@@ -81,14 +85,12 @@ static void judge_belatedly(struct share_flow *flow)
 	struct error error;
 	flow->unjudged = share_link_bytes_per_s(core) == 0;
 	if (flow->unjudged ||
-	    service_s(flow) <=
-		    BELATED_MARGIN * (double)auction_left_ns(flow) / SECOND + LEAST_SLACK_S)
+	    slack_s(flow, BELATED_MARGIN * path_bytes_per_s(flow)) >= -LEAST_SLACK_S)
 		return;
 	core->share->counters.deadlines_refused.value++;
 	fail(&error, REPLICA_DEADLINE,
 	     "the write cannot meet its deadline: %s is left to send at %s",
-	     size_text(flow->pending_bytes).text,
-	     rate_text((double)flow->pending_bytes / service_s(flow)).text);
+	     size_text(flow->pending_bytes).text, rate_text(path_bytes_per_s(flow)).text);
 	flow_refuse(flow, &error);
 }
 
@@ -98,9 +100,13 @@ void auction_renew_bid(struct share_flow *flow)
 		judge_belatedly(flow);
 	if (!flow->urgent)
 		return;
-	double slack_s = (double)auction_left_ns(flow) / SECOND - service_s(flow);
-	flow->bid = (1 + 1 / flow->feasible_sets) / (MAX(slack_s, 0) + LEAST_SLACK_S);
-	flow->urgent = auction_left_ns(flow) > 0 && slack_s > -LEAST_SLACK_S;
+	double bytes_per_s = path_bytes_per_s(flow);
+	flow->bid = (1 + 1 / flow->feasible_sets) /
+		    (MAX(slack_s(flow, bytes_per_s), 0) + LEAST_SLACK_S);
+	/* Delta-CC's figures dip for a moment now and then, which is no reason to give up. */
+	flow->best_bytes_per_s = flow->unjudged ? 0 : MAX(flow->best_bytes_per_s, bytes_per_s);
+	flow->urgent = auction_left_ns(flow) > 0 &&
+		       slack_s(flow, MAX(flow->best_bytes_per_s, bytes_per_s)) > -LEAST_SLACK_S;
 	queue_refile(flow);
 }
 
@@ -110,13 +116,24 @@ double auction_weight(double bid)
 	return MIN(ratio * ratio, WEIGHT_MAX);
 }
 
-double share_heal_fraction(struct core *core, unsigned copies_left)
+/*
+ * Healing as a whole bids 1 / copies^3 of what all ordinary writes on a link weigh together, so
+ * that its part does not depend on how many streams either side has there.
+ */
+struct heal_bid auction_heal_bid(struct core *core, const struct seller *target,
+				 unsigned copies_left)
 {
-	struct load inbound = tally_inbound(core);
-	/* A last copy outbids deadlines; nothing outbids a reservation. */
-	bool last = copies_left <= 1;
-	double promised = (double)inbound.reserved_bytes_per_s +
-			  (last ? 0 : load_urgent_bytes_per_s(&inbound));
-	double left = 1 - promised / seller_bytes_per_s(core, market_ahead(market_of(core), 0));
-	return MAX(MIN(last ? LAST_COPY_FRACTION : HEAL_FRACTION, left), LEAST_HEAL_FRACTION);
+	const struct seller *ends[] = {market_ahead(market_of(core), 0), target};
+	double writes = 1, heals = 1, bytes_per_s = (double)share_link_bytes_per_s(core);
+	for (size_t i = 0; i < COUNT_OF(ends); i++) {
+		struct load load = tally_load(core, ends[i]);
+		writes = MAX(writes, load_streams(&load, core->share->accounts.others.key));
+		heals = MAX(heals, load_streams(&load, HEALING_POOL));
+		bytes_per_s = MIN(bytes_per_s, seller_bytes_per_s(core, ends[i]));
+	}
+	if (core->settings->pool_count)
+		writes = WHOLE_LINK_WEIGHT;
+	double copies = copies_left;
+	return (struct heal_bid){writes / heals / (copies * copies * copies),
+				 (uint64_t)(LEAST_HEAL_FRACTION * bytes_per_s / heals)};
 }

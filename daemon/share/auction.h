@@ -3,6 +3,9 @@
 
 #include "share/state.h"
 
+/* Scales parts of a link to weights, so that even a small part stays above the least. */
+#define WHOLE_LINK_WEIGHT 4.0
+
 /* What a write asks of its nodes. */
 struct tender {
 	uint64_t bytes;       /* 0 if unknown */
@@ -21,3 +24,12 @@ uint64_t auction_left_ns(const struct share_flow *flow);
 void auction_renew_bid(struct share_flow *flow);
 /* The weight that a stream adds to its claim for its highest bid. */
 double auction_weight(double bid);
+
+struct heal_bid {
+	double weight;
+	uint64_t least_bytes_per_s;
+};
+
+/* The claim of a stream that carries to `target` a block with that many copies left. */
+struct heal_bid auction_heal_bid(struct core *core, const struct seller *target,
+				 unsigned copies_left);

@@ -19,11 +19,7 @@
 /* A flood of small writes leaves large ones a turn after this much; one of bids, after that. */
 #define SMALL_RUN_BYTES (4 * TURN_BYTES)
 #define URGENT_RUN_BYTES (64 * TURN_BYTES)
-/* A pool or a reservation counts as active this long after it was last busy. */
-#define LINGER_NS (3 * TALLY_PERIOD_NS)
 #define LEAST_WEIGHT 0.001
-/* Scales parts of a link to weights, so that even a small part stays above the least. */
-#define WHOLE_LINK_WEIGHT 4.0
 
 struct lane_of_pool {
 	LIST_ENTRY(lane_of_pool) link;
@@ -135,7 +131,7 @@ static void count_lane(struct share_queue *queue, struct lane_of_pool *lane, uin
 	lane->waiting_since_ns = now_ns;
 	if (!TAILQ_EMPTY(&lane->large) || waited_ns > span_ns / 2)
 		lane->active_until_ns = now_ns + LINGER_NS;
-	if (!is_active(queue, lane) || queue->core->settings->pool_count == 0)
+	if (!is_active(queue, lane))
 		return;
 	account_was_busy(lane->account, now_ns, span_ns);
 	for (size_t i = 0; i < queue->seller_count; i++)

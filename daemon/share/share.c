@@ -40,6 +40,7 @@ void share_free(struct core *core)
 	quota_stop(core);
 	calendar_close(core);
 	gauge_close(core);
+	heal_streams_free(core);
 	struct errand *errand, *next;
 	LIST_FOREACH_SAFE (errand, &share->errands, link, next)
 		errand_free(errand);

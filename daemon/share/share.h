@@ -4,8 +4,10 @@
 #include "base/counter.h"
 #include "base/error.h"
 #include "core.h"
+#include "wire/codec.h"
 
 struct rmp_stream;
+struct rpc_caller;
 struct share_flow;  /* one write */
 struct share_queue; /* the writes on one stream */
 
@@ -50,8 +52,16 @@ void share_settle(struct share_flow *flow, bool stored);
 /* The best node to take one more copy of a block on `holders`; 0 if there is none. */
 node_id share_spare(struct core *core, const struct block_key *key, const struct node_set *holders);
 
-/* The part of this node's link that a heal wins while clients are busy; always above 0. */
-double share_heal_fraction(struct core *core, unsigned copies_left);
+/*
+ * Sends the reply to a read for healing on a stream, where it bids against writes. False if it
+ * cannot, and the caller is to reply as usual.
+ */
+bool share_send_heal(struct core *core, const struct rpc_caller *caller, unsigned copies_left,
+		     codec_layout *layout, const void *fields);
+/* False if that message from a stream is not healing's. */
+bool share_take_heal(struct core *core, node_id sender, uint64_t stream_id, struct message message);
+void share_stream_ended(struct core *core, uint64_t stream_id);
+
 /* What this node's link carries; 0 if that is not known. */
 uint64_t share_link_bytes_per_s(const struct core *core);
 /* The same by its probes alone, for peers. Delta-CC's figure dips beside TCP. */

@@ -5,6 +5,7 @@
 #include "share/accounts.h"
 #include "share/calendar.h"
 #include "share/gauge.h"
+#include "share/heal_stream.h"
 #include "share/market.h"
 #include "share/quota.h"
 #include "share/share.h"
@@ -15,6 +16,7 @@
 	X(deadlines_met, "writes stored by their deadline") \
 	X(deadlines_missed, "writes admitted with a deadline and stored after it") \
 	X(urgency_unpaid, "writes with a deadline that their pool's budget did not cover") \
+	X(healing_sent_bytes, "bytes of copies for healing that bid against writes") \
 	X(access_denied, "requests from users outside a pool") \
 	X(quota_polls, "times that this node asked the others for room in a quota") \
 	X(quota_refusals, "writes and reservations refused by a quota") \
@@ -49,7 +51,7 @@ struct share_flow {
 	uint64_t paid_bytes;
 	bool urgent;   /* its deadline is paid for, and still in reach */
 	bool unjudged; /* admitted before this node knew what its link carries */
-	double feasible_sets, bid;
+	double feasible_sets, bid, best_bytes_per_s;
 	struct reservation *reservation;
 
 	/* Its place in the send order. */
@@ -67,6 +69,7 @@ struct share {
 	struct gauge gauge;
 	struct accounts accounts;
 	struct reservations reservations;
+	struct heal_streams heals;
 	LIST_HEAD(, share_flow) flows;
 	LIST_HEAD(, share_queue) queues;
 	LIST_HEAD(, hold) holds;

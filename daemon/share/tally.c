@@ -26,7 +26,8 @@ struct load tally_load(const struct core *core, const struct seller *seller)
 	return load;
 }
 
-struct load tally_inbound(struct core *core)
+/* What other nodes have for this one. */
+static struct load tally_inbound(struct core *core)
 {
 	struct load sum = {0};
 	struct market *market = market_of(core);
@@ -53,6 +54,7 @@ static void count_demand(struct core *core, struct market *market)
 	LIST_FOREACH (flow, &share->flows, among_all)
 		count_flow(flow);
 	queues_count(core, span_ns);
+	heal_streams_count(core);
 }
 
 /* Sends a load while it is notable, and once more when it stops being so. */
@@ -73,6 +75,7 @@ static void tally(struct timer *timer)
 	struct market *market = market_of(core);
 	count_demand(core, market);
 	queues_claim(core);
+	heal_streams_claim(core);
 
 	struct load inbound = tally_inbound(core);
 	bool again = is_notable(&market_ahead(market, 0)->demand);

@@ -27,6 +27,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct error error;
 	round_trip(space_question_layout, message, &question);
 	round_trip(booking_layout, message, &booking);
+	round_trip(heal_piece_layout, (struct message){message.head, message.head},
+		   &(struct heal_piece){0});
 	if (round_trip(load_layout, message, &load)) {
 		load_add(&sum, &load);
 		load_admits(&sum, 1e8, MIB, SECOND);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "share/auction.h"
 #include "sim/fluid.h"
 #include "unit/runner.h"
 
@@ -93,20 +94,20 @@ START_TEST(urgency_is_paid_from_a_budget_that_refills)
 	fluid_free(fluid);
 }
 
-START_TEST(heals_bid_higher_for_a_last_copy_and_yield_to_deadlines)
+START_TEST(heals_bid_higher_the_fewer_copies_are_left_and_below_deadlines)
 {
 	begin(3);
-	struct core *core = &fluid_node(fluid, 2)->core;
-	double spare = share_heal_fraction(core, 2), last = share_heal_fraction(core, 1);
-	ck_assert(last > 2 * spare);
+	struct core *core = &fluid_node(fluid, 1)->core;
+	const struct seller *target = market_seller(market_of(core), 2);
+	for (unsigned copies = 1; copies < 4; copies++)
+		ck_assert_double_gt(auction_heal_bid(core, target, copies).weight,
+				    2 * auction_heal_bid(core, target, copies + 1).weight);
 	ck_assert(write_by(0, 1, 112 * MB, 1000));
-	fluid_run(fluid, 20 * MILLISECOND);
-	double least = spare;
 	for (int i = 0; i < 40; i++, fluid_run(fluid, 20 * MILLISECOND)) {
-		least = fmin(least, share_heal_fraction(core, 2));
-		ck_assert(share_heal_fraction(core, 1) == last);
+		struct heal_bid last = auction_heal_bid(core, target, 1);
+		ck_assert_double_lt(100 * last.weight, auction_weight(transfers[0].flow->bid));
+		ck_assert_uint_gt(last.least_bytes_per_s, 0);
 	}
-	ck_assert(least > 0 && least < spare);
 	fluid_free(fluid);
 }
 
@@ -196,6 +197,6 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, a_deadline_is_met_against_bulk_from_every_node);
 	tcase_add_test(tests, a_newcomer_may_not_make_another_senders_write_late);
 	tcase_add_test(tests, urgency_is_paid_from_a_budget_that_refills);
-	tcase_add_test(tests, heals_bid_higher_for_a_last_copy_and_yield_to_deadlines);
+	tcase_add_test(tests, heals_bid_higher_the_fewer_copies_are_left_and_below_deadlines);
 	tcase_add_test(tests, the_auction_misses_fewer_deadlines_than_simpler_brokers);
 }
