@@ -51,11 +51,13 @@ static void take_gossip(void *context, node_id peer, struct slice gossip)
 static void stream_message(void *context, node_id sender, uint64_t stream_id,
 			   struct message message)
 {
-	replicate_stream_message(context, sender, stream_id, message);
+	if (!share_take_heal(context, sender, stream_id, message))
+		replicate_stream_message(context, sender, stream_id, message);
 }
 
 static void stream_ended(void *context, node_id sender, uint64_t stream_id)
 {
+	share_stream_ended(context, stream_id);
 	replicate_stream_ended(context, sender, stream_id);
 }
 

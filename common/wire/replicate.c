@@ -71,6 +71,7 @@ void range_query_layout(struct codec *codec, void *fields)
 	codec_block_length(codec, &query->offset);
 	codec_u32(codec, &query->length);
 	codec_require(codec, query->length > 0);
+	codec_u8(codec, &query->copies_left);
 }
 
 void span_layout(struct codec *codec, void *fields)

@@ -63,6 +63,7 @@ struct range_query {
 	struct lineage lineage;
 	uint64_t offset;
 	uint32_t length;
+	uint8_t copies_left; /* of the block, if the read is for healing; else 0 */
 };
 
 codec_layout range_query_layout, span_layout;

@@ -230,7 +230,7 @@ static void start_fetch(struct read *read, struct fetch *fetch)
 	}
 	node_set_add(&fetch->tried, source);
 	struct range_query query = {read->request.key, lineage_of(&read->copy), fetch->offset,
-				    fetch->end - fetch->offset};
+				    fetch->end - fetch->offset, read->request.copies_left};
 	fetch->call = rpc_call(read->core, source, PEER_READ, range_query_layout, &query, LANE_BULK,
 			       take_range, fetch);
 }

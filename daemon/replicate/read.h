@@ -19,6 +19,7 @@ struct read_request {
 	bool unsealed; /* an open or unsealed block will do */
 	/* If set, the copy to read, which the caller has found on the nodes of `hint`. */
 	const struct block_info *copy;
+	uint8_t copies_left; /* if it is for healing, which bids by that */
 };
 
 struct read_events {

@@ -118,11 +118,16 @@ void rpc_notify(struct core *core, node_id node, enum peer_request request, code
 	     &(struct envelope){ENVELOPE_NOTICE, request, .layout = layout, .fields = fields});
 }
 
+static bool awaits_reply(const struct core *core, const struct rpc_caller *caller)
+{
+	return caller->call && caller->session == session_number(core->rpc, caller->node);
+}
+
 static void answer(struct core *core, const struct rpc_caller *caller, struct envelope *reply)
 {
 	reply->kind = ENVELOPE_REPLY;
 	reply->call = caller->call;
-	if (caller->call && caller->session == session_number(core->rpc, caller->node))
+	if (awaits_reply(core, caller))
 		post(core, caller->node, caller->lane, reply);
 }
 
@@ -130,6 +135,15 @@ void rpc_reply(struct core *core, const struct rpc_caller *caller, codec_layout 
 	       const void *fields)
 {
 	answer(core, caller, &(struct envelope){.layout = layout, .fields = fields});
+}
+
+struct message rpc_encode_reply(struct core *core, const struct rpc_caller *caller,
+				codec_layout *layout, const void *fields)
+{
+	struct envelope reply = {ENVELOPE_REPLY, .call = caller->call, .layout = layout,
+				 .fields = fields};
+	return awaits_reply(core, caller) ? codec_encode(envelope_layout, &reply)
+					  : (struct message){0};
 }
 
 void rpc_refuse(struct core *core, const struct rpc_caller *caller, const struct error *error)

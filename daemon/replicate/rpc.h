@@ -39,6 +39,9 @@ void rpc_notify(struct core *core, node_id node, enum peer_request request, code
 
 void rpc_reply(struct core *core, const struct rpc_caller *caller, codec_layout *layout,
 	       const void *fields);
+/* For a reply that takes another way to rpc_receive(). Held; empty if its session has ended. */
+struct message rpc_encode_reply(struct core *core, const struct rpc_caller *caller,
+				codec_layout *layout, const void *fields);
 void rpc_refuse(struct core *core, const struct rpc_caller *caller, const struct error *error);
 /* Decodes a request, or refuses it as malformed. */
 bool rpc_decode(struct core *core, const struct rpc_caller *caller, codec_layout *layout,
