@@ -103,7 +103,21 @@ static void send_all(struct upload *upload, struct replica *replica, uint64_t ex
 	}
 }
 
-/* Names the nodes for an owner who did not: those that have the block, or else the cheapest. */
+static bool name_booked_nodes(struct call *call, uint64_t reservation, UT_string *nodes)
+{
+	json_t *answer = ask(call, "reservations", json_object()), *booking, *node;
+	size_t i, k;
+	json_array_foreach (json_object_get(answer, "reservations"), i, booking) {
+		if (reservation_named(text_at(booking, "id")) != reservation)
+			continue;
+		json_array_foreach (json_object_get(booking, "nodes"), k, node)
+			utstring_printf(nodes, "%s%s", k ? "," : "", json_string_value(node));
+	}
+	json_decref(answer);
+	return utstring_len(nodes) > 0;
+}
+
+/* For an owner who named no nodes: those that have the block, or are booked, or the cheapest. */
 static void name_nodes(struct call *call, const struct replica_write *request, UT_string *nodes)
 {
 	struct replica_block any = {.pool = request->block.pool, .id = request->block.id};
@@ -113,6 +127,8 @@ static void name_nodes(struct call *call, const struct replica_write *request, U
 			utstring_printf(nodes, "%s%s", i ? "," : "", found.copies[i].node);
 		return;
 	}
+	if (request->reservation && name_booked_nodes(call, request->reservation, nodes))
+		return;
 	json_t *answer = ask_placement(call, request->expected_length);
 	if (*text_at(answer, "refusal"))
 		die(REPLICA_UNREACHABLE, "%s", text_at(answer, "refusal"));

@@ -97,3 +97,12 @@ def test_times_are_read_as_written_and_bad_terms_are_named(cluster: Cluster) -> 
     assert "--rate" in refusal(node, "reserve", "--bytes", "1M", code=USAGE)
     assert "no reservation" in refusal(node, "reservations", "release", "1" * 16)
     assert len(bookings(node)) == 2
+
+
+def test_a_caller_owned_block_goes_to_the_nodes_that_are_booked(make_cluster: MakeCluster) -> None:
+    cluster = make_cluster(5)
+    booking = reserve(cluster[1])
+    for number in range(1, 6):
+        block = cluster[1].put(b"x", "--reservation", booking["id"], "--id", f"{number:032x}",
+                               "--gen", "1")
+        assert {node.name for node in cluster.holders(block)} == set(booking["nodes"])
