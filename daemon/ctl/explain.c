@@ -6,17 +6,6 @@
 #include "ctl/session.h"
 #include "ctl/table.h"
 
-static double dearest_chosen_s(const json_t *answer)
-{
-	double dearest = 0;
-	size_t i;
-	const json_t *node;
-	json_array_foreach (json_object_get(answer, "candidates"), i, node)
-		if (is_true_at(node, "chosen") && i > 0)
-			dearest = MAX(dearest, real_at(node, "ask_s"));
-	return dearest;
-}
-
 static const char *verdict(const json_t *answer, const json_t *node)
 {
 	if (!is_true_at(node, "feasible"))
@@ -29,8 +18,9 @@ static const char *verdict(const json_t *answer, const json_t *node)
 			       : "CHOSEN";
 	if (is_true_at(node, "maintenance"))
 		return "in maintenance";
-	if (real_at(node, "ask_s") > dearest_chosen_s(answer))
-		return "asks more";
+	if (is_true_at(node, "asks_more"))
+		return number_at(node, "lag_ns") ? "asks more: it has kept writes waiting"
+						 : "asks more";
 	return is_true_at(node, "rack_taken") ? "its rack has a copy"
 					      : "lost the draw by free space";
 }

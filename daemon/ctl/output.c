@@ -26,13 +26,27 @@ void say(const char *format, ...)
 	va_end(arguments);
 }
 
-void warn(const char *format, ...)
+__attribute__((format(printf, 2, 0))) static void to_errors(const char *label, const char *format,
+							    va_list arguments)
 {
 	char line[LINE_BYTES];
+	progress_clear();
+	(void)fprintf(stderr, "replicactl: %s%s\n", label, format_safely(line, format, arguments));
+}
+
+void warn(const char *format, ...)
+{
 	va_list arguments;
 	va_start(arguments, format);
-	progress_clear();
-	(void)fprintf(stderr, "replicactl: warning: %s\n", format_safely(line, format, arguments));
+	to_errors("warning: ", format, arguments);
+	va_end(arguments);
+}
+
+void remark(const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	to_errors("", format, arguments);
 	va_end(arguments);
 }
 

@@ -12,6 +12,7 @@ enum { LINE_BYTES = 8192 };
 /* One line each: they add the newline, and escape any other. */
 void say(const char *format, ...) PRINTF_LIKE(1);
 void warn(const char *format, ...) PRINTF_LIKE(1);
+void remark(const char *format, ...) PRINTF_LIKE(1); /* on standard error, but no warning */
 char *format_safely(char line[LINE_BYTES], const char *format, va_list arguments)
 	__attribute__((format(printf, 2, 0)));
 

@@ -139,9 +139,9 @@ static enum exit_code report(const struct call *call, json_t *booking)
 		return EXIT_OK;
 	}
 	say("%s", text_at(booking, "id"));
-	warn("booked %s at %s on %s, from %s to %s", size_text(number_at(booking, "bytes")).text,
-	     rate_text((double)number_at(booking, "bytes_per_s")).text, nodes_of(booking).text,
-	     time_text(booking, "start_s").text, time_text(booking, "end_s").text);
+	remark("booked %s at %s on %s, from %s to %s", size_text(number_at(booking, "bytes")).text,
+	       rate_text((double)number_at(booking, "bytes_per_s")).text, nodes_of(booking).text,
+	       time_text(booking, "start_s").text, time_text(booking, "end_s").text);
 	json_decref(booking);
 	return EXIT_OK;
 }

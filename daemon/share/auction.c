@@ -48,15 +48,19 @@ bool auction_refuse(struct core *core, const struct seller *seller, const struct
 		    struct error *error)
 {
 	struct ask ask = seller_ask(core, seller);
-	return fail(error, REPLICA_DEADLINE,
-		    "%s cannot be stored within its deadline of %s: %s carries %s, has %s waiting "
-		    "and is %s away%s",
-		    size_text(tender->bytes).text, duration_text(tender->deadline_ns).text,
-		    seller->member->name,
-		    ask.measured ? rate_text(ask.bytes_per_s).text : "an unknown rate",
-		    size_text(ask.backlog_bytes).text, duration_text(ask.round_trip_ns).text,
-		    tender->urgent ? ""
-				   : "; the pool's budget for urgent writes does not cover it");
+	fail(error, REPLICA_DEADLINE,
+	     "%s cannot be stored within its deadline of %s: %s carries %s and has %s waiting",
+	     size_text(tender->bytes).text, duration_text(tender->deadline_ns).text,
+	     seller->member->name,
+	     ask.measured ? rate_text(ask.bytes_per_s).text : "an unknown rate",
+	     size_text(ask.backlog_bytes).text);
+	if (ask.round_trip_ns)
+		fail(error, error->code, "%s, %s away", error->text,
+		     duration_text(ask.round_trip_ns).text);
+	if (!tender->urgent)
+		fail(error, error->code,
+		     "%s; the pool's budget for urgent writes does not cover it", error->text);
+	return false;
 }
 
 uint64_t auction_left_ns(const struct share_flow *flow)

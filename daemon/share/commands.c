@@ -13,17 +13,17 @@ static json_t *describe_candidate(const struct placement *placement,
 {
 	const struct ask *ask = &candidate->ask;
 	const struct member *member = candidate->seller->member;
-	return json_pack("{ss ss sb sb sb sb so sI sI sI sI sf sf}", "name", member->name, "rack",
-			 member->rack, "chosen", candidate->chosen, "feasible", candidate->feasible,
-			 "rack_taken",
-			 member->rack[0] &&
-				 placement_in_rack(placement, candidate->seller->rack, true),
-			 "maintenance", member->duty == DUTY_MAINTENANCE, "bytes_per_s",
-			 ask->measured ? json_integer((json_int_t)ask->bytes_per_s) : json_null(),
-			 "backlog_bytes", (json_int_t)ask->backlog_bytes, "round_trip_ns",
-			 (json_int_t)ask->round_trip_ns, "lag_ns", (json_int_t)ask->lag_ns,
-			 "free_bytes", (json_int_t)member->free_bytes, "fullness", ask->fullness,
-			 "ask_s", candidate->price);
+	return json_pack(
+		"{ss ss sb sb sb sb so sI sI sI sI sf sf sb}", "name", member->name, "rack",
+		member->rack, "chosen", candidate->chosen, "feasible", candidate->feasible,
+		"rack_taken",
+		member->rack[0] && placement_in_rack(placement, candidate->seller->rack, true),
+		"maintenance", member->duty == DUTY_MAINTENANCE, "bytes_per_s",
+		ask->measured ? json_integer((json_int_t)ask->bytes_per_s) : json_null(),
+		"backlog_bytes", (json_int_t)ask->backlog_bytes, "round_trip_ns",
+		(json_int_t)ask->round_trip_ns, "lag_ns", (json_int_t)ask->lag_ns, "free_bytes",
+		(json_int_t)member->free_bytes, "fullness", ask->fullness, "ask_s",
+		candidate->price, "asks_more", placement_is_dearer(placement, candidate));
 }
 
 static json_t *describe_unusable(struct core *core, uint64_t bytes)
@@ -53,6 +53,10 @@ static void explain(struct core *core, struct admin_call *call, json_t *argument
 	if (bytes < 0 || (uint64_t)bytes > REPLICA_BLOCK_MAX || deadline_ns < 0) {
 		admin_refuse(call, REPLICA_INVALID,
 			     "a block holds 0 bytes to 4 GiB, and is not overdue");
+		return;
+	}
+	if (!name_is_valid(pool)) {
+		admin_refuse(call, REPLICA_INVALID, "that is not the name of a pool");
 		return;
 	}
 	if (!share_permits(core, pool, admin_identity(call), &error)) {

@@ -136,6 +136,15 @@ static bool within(const struct candidate *candidate, double lowest, double rati
 	return candidate->price <= lowest * ratio + EQUAL_PRICE_S;
 }
 
+bool placement_is_dearer(const struct placement *placement, const struct candidate *candidate)
+{
+	double dearest = 0;
+	for (size_t i = 1; i < placement->candidate_count; i++)
+		if (placement->candidates[i].chosen)
+			dearest = MAX(dearest, placement->candidates[i].price);
+	return !within(candidate, dearest, EQUAL_PRICE_RATIO);
+}
+
 /* A set of candidates, one bit each. */
 typedef uint32_t field;
 

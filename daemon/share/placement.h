@@ -37,6 +37,8 @@ void placement_choose(struct core *core, struct placement *placement);
 bool placement_refuse(struct core *core, const struct placement *placement, const char *what,
 		      unsigned needed, struct error *error);
 
+/* Whether it asks more than the chosen peers, by enough to count. */
+bool placement_is_dearer(const struct placement *placement, const struct candidate *candidate);
 size_t placement_in_rack(const struct placement *placement, unsigned rack, bool only_chosen);
 /* How far along the ring a node looks, while all are usable. */
 size_t placement_reach(const struct core *core);

@@ -106,3 +106,15 @@ def test_a_caller_owned_block_goes_to_the_nodes_that_are_booked(make_cluster: Ma
         block = cluster[1].put(b"x", "--reservation", booking["id"], "--id", f"{number:032x}",
                                "--gen", "1")
         assert {node.name for node in cluster.holders(block)} == set(booking["nodes"])
+
+
+def test_bookings_and_verdicts_are_worded_as_what_they_are(make_cluster: MakeCluster) -> None:
+    node = make_cluster(5)[1]
+    booked = node.ctl("reserve", "--bytes", "1M", "--rate", "1M")
+    assert booked.errors.startswith("replicactl: booked 1.00 MiB")
+    assert "name of a pool" in refusal(node, "locate", "--explain", "--pool", "a/b", code=USAGE)
+
+    peers = node.json("locate", "--explain", "--size", "1")["candidates"][1:]
+    dearest_s = max(peer["ask_s"] for peer in peers if peer["chosen"])
+    assert [peer["asks_more"] for peer in peers] == [
+        peer["ask_s"] > 1.25 * dearest_s + 0.001 for peer in peers]
