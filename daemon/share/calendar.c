@@ -5,7 +5,6 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "rmp/rmp.h"
 #include "share/errand.h"
 #include "share/reservations.h"
 
@@ -175,11 +174,7 @@ static uint64_t bookable_bytes_per_s(struct core *core)
 	if (core->settings->peer_count == 1)
 		return QUANTITY_MAX;
 	gauge_remember(core);
-	uint64_t bytes_per_s = share_link_bytes_per_s(core);
-	struct rmp_path own = rmp_path(core->rmp, core->settings->self);
-	if (own.share_bytes_per_s != own.capacity_bytes_per_s)
-		bytes_per_s = MIN(bytes_per_s, own.share_bytes_per_s); /* its disks are the limit */
-	return (uint64_t)((double)bytes_per_s * BOOKABLE_FRACTION);
+	return (uint64_t)((double)gauge_intake_bytes_per_s(core) * BOOKABLE_FRACTION);
 }
 
 static void copy_entries(struct core *core, struct calendar *calendar, bool held)

@@ -47,6 +47,14 @@ uint64_t share_probed_bytes_per_s(const struct core *core)
 	return core->share->gauge.probed_bytes_per_s ?: core->share->gauge.remembered_bytes_per_s;
 }
 
+uint64_t gauge_intake_bytes_per_s(const struct core *core)
+{
+	uint64_t link = share_link_bytes_per_s(core);
+	struct rmp_path own = rmp_path(core->rmp, core->settings->self);
+	bool disks_are_the_limit = own.share_bytes_per_s != own.capacity_bytes_per_s;
+	return disks_are_the_limit ? MIN(link, own.share_bytes_per_s) : link;
+}
+
 void gauge_remember(struct core *core)
 {
 	uint64_t now = share_link_bytes_per_s(core);

@@ -23,6 +23,8 @@ struct gauge {
 
 void gauge_open(struct core *core);
 void gauge_close(struct core *core);
+/* The link's figure, or less if the disks were lately the limit. */
+uint64_t gauge_intake_bytes_per_s(const struct core *core);
 /* Stores the present figure if it has changed much. */
 void gauge_remember(struct core *core);
 /* Measures anew if the figure falls short of a booking, unless that was done lately. */

@@ -127,7 +127,7 @@ static uint64_t known_bytes_per_s(const struct core *core, const struct seller *
 {
 	uint64_t own = share_link_bytes_per_s(core);
 	if (seller->id == core->settings->self)
-		return own;
+		return gauge_intake_bytes_per_s(core);
 	if (path.capacity_bytes_per_s)
 		return path.capacity_bytes_per_s;
 	uint64_t told = seller->member ? seller->member->probed_bytes_per_s : 0;

@@ -88,6 +88,18 @@ START_TEST(a_new_node_refuses_a_hopeless_deadline_once_it_has_felt_its_link)
 	fleet_free(fleet);
 }
 
+START_TEST(a_deadline_is_judged_by_the_writers_own_disk_too)
+{
+	struct call call = {0};
+	fleet = fleet_new(1, (struct fleet_options){.buffer_bytes = 2 * MIB});
+	fleet->machines[0].disks.drives[0]->profile.bytes_per_s = 7000000;
+	must_write(&fleet->machines[0], managed_write(), 1, 8 * MIB);
+	put_by(&call, 0, "default", 8 * MIB, 500 * MILLISECOND);
+	CHECK(call_wait(&call) == REPLICA_DEADLINE);
+	call_end(&call);
+	fleet_free(fleet);
+}
+
 /* The storm. */
 
 static uint64_t draw(uint64_t bound)
@@ -190,6 +202,7 @@ void add_tests(TCase *tests)
 			    2);
 	tcase_add_test(tests, a_deadline_outbids_bulk_from_other_senders);
 	tcase_add_test(tests, a_new_node_refuses_a_hopeless_deadline_once_it_has_felt_its_link);
+	tcase_add_test(tests, a_deadline_is_judged_by_the_writers_own_disk_too);
 	add_seeded_test(tests,
 			nothing_stays_held_after_a_storm_of_writes_bookings_reloads_and_crashes, 8);
 }
