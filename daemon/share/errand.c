@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "share/state.h"
 
-#define BACK_OFF_NS (8 * MILLISECOND)
+#define BACK_OFF_NS (3 * MILLISECOND)
 
 void *errand_new(struct core *core, size_t owner_bytes)
 {

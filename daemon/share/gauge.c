@@ -84,7 +84,10 @@ static void conclude(struct probe *probe)
 {
 	struct core *core = probe->errand.core;
 	struct gauge *gauge = &core->share->gauge;
-	uint64_t rate = MIN(probe->timed_bytes * SECOND / (core->now_ns - probe->timed_from_ns),
+	/* Several peers' answers arrive interleaved, so some had nearly come when timing began. */
+	uint64_t early_bytes = MIN((probe->least_calls - 1) * FILLER_BYTES, probe->timed_bytes / 2);
+	uint64_t rate = MIN((probe->timed_bytes - early_bytes) * SECOND /
+				    (core->now_ns - probe->timed_from_ns),
 			    probe->bytes * SECOND / (core->now_ns - probe->started_ns));
 	/* A busy CPU or peer only ever lowers a probe, so the best counts. */
 	if (share_link_bytes_per_s(core) >= gauge->probed_bytes_per_s)

@@ -75,7 +75,9 @@ static bool try_start(struct slot_search *search, struct placement *placement, u
 		struct candidate *candidate = &placement->candidates[i];
 		booking->nodes = (struct node_set){1, {candidate->seller->id}};
 		candidate->feasible = fits(search, candidate->seller->id, booking, error);
-		candidate->price = !node_set_has(&search->present_nodes, candidate->seller->id);
+		/* Today's backlog says nothing about the slot, but a slow node stays slow. */
+		bool present = node_set_has(&search->present_nodes, candidate->seller->id);
+		candidate->price = present ? 0 : GIB / candidate->ask.bytes_per_s;
 	}
 	placement_choose(search->core, placement);
 	booking->nodes = placement->nodes;

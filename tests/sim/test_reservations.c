@@ -182,6 +182,22 @@ START_TEST(a_booking_does_not_wait_for_new_nodes_to_take_turns_at_measuring)
 	fleet_free(fleet);
 }
 
+START_TEST(a_booking_that_would_fit_a_slow_node_goes_elsewhere)
+{
+	begin_with_links_of(2, 125000000);
+	port_shape(machine(1)->port)->bits_per_s /= 10;
+	machine_start_blank(machine(1));
+	fleet_settle(fleet, 10 * SECOND);
+	struct proposal proposal = an_hour_within(1);
+	proposal.bytes_per_s = KIB;
+	for (int i = 0; i < 10; i++) {
+		struct booking booking = must(0, proposal);
+		CHECK(!node_set_has(&booking.nodes, machine(1)->id));
+		CHECK(put(0, managed_write(), 1) == REPLICA_OK); /* for a new draw */
+	}
+	fleet_free(fleet);
+}
+
 START_TEST(an_idle_node_measures_its_link_once)
 {
 	begin_with_links_of(2, 125000000);
@@ -251,7 +267,9 @@ START_TEST(a_booking_holds_its_pools_quota)
 	strcpy(proposal.pool, "p");
 	proposal.bytes = pool.quota_bytes;
 	struct booking booking = must(0, proposal);
+	uint64_t before_ns = fleet->world.now_ns;
 	CHECK(propose(1, proposal).error.code == REPLICA_QUOTA);
+	CHECK(fleet->world.now_ns - before_ns < 50 * MILLISECOND);
 	struct write_request request = spending(0);
 	request.key = block_key_of("p", request.key.id);
 	CHECK(put(1, request, 1) == REPLICA_QUOTA);
@@ -418,6 +436,7 @@ void add_tests(TCase *tests)
 	tcase_add_test(tests, bookings_take_the_earliest_slot_that_ends_by_the_deadline);
 	add_seeded_test(tests, the_first_booking_is_prompt_and_promises_no_more_than_the_link, 12);
 	add_seeded_test(tests, a_booking_does_not_wait_for_new_nodes_to_take_turns_at_measuring, 4);
+	tcase_add_test(tests, a_booking_that_would_fit_a_slow_node_goes_elsewhere);
 	tcase_add_test(tests, an_idle_node_measures_its_link_once);
 	tcase_add_test(tests, disks_that_were_the_limit_promise_no_more_than_their_rate);
 	tcase_add_test(tests, a_change_that_does_not_fit_leaves_the_booking_as_it_was);
