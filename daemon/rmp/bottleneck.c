@@ -41,6 +41,17 @@ void bottleneck_release(struct bottleneck *bottleneck, struct stream_claim *clai
 	claim->active = false;
 }
 
+void bottleneck_note_unpaced(struct bottleneck *bottleneck, size_t bytes, uint64_t now_ns)
+{
+	struct capacity *capacity = &bottleneck->capacity;
+	/* It shares the link with the datagrams. */
+	double leaving_ns = 2 * (double)bytes * SECOND / fmax(capacity->rate, capacity->known);
+	bottleneck->unpaced_until_ns =
+		MIN(MAX(bottleneck->unpaced_until_ns, now_ns) + (uint64_t)leaving_ns,
+		    now_ns + OWN_TCP_MEMORY_NS);
+	capacity->busy = false;
+}
+
 void bottleneck_note_other(struct bottleneck *bottleneck, uint64_t rate, uint64_t now_ns)
 {
 	bottleneck->capacity.other_rate =
@@ -103,7 +114,7 @@ bool bottleneck_divide(struct bottleneck *bottleneck, uint64_t now_ns)
 		find_level(bottleneck, rate - reserved * bottleneck->reserved_part, top_want);
 	bottleneck->divide_ns = now_ns + DIVIDE_NS;
 
-	capacity->busy = demand >= capacity->rate / 2;
+	capacity->busy = demand >= capacity->rate / 2 && now_ns >= bottleneck->unpaced_until_ns;
 	capacity->pressed = capacity->rate <= bottleneck->ceiling &&
 			    (top_want >= NEARLY * bottleneck->level || demand >= NEARLY * rate);
 	return true;

@@ -25,7 +25,7 @@ struct bottleneck {
 
 	double rate, level; /* as last divided: in all, and for each unit of weight */
 	double reserved_part;
-	uint64_t divide_ns;
+	uint64_t divide_ns, unpaced_until_ns;
 };
 
 void bottleneck_init(struct bottleneck *bottleneck, double growth);
@@ -33,6 +33,8 @@ void bottleneck_init(struct bottleneck *bottleneck, double growth);
 void bottleneck_claim(struct bottleneck *bottleneck, struct stream_claim *claim, double demand,
 		      size_t burst_bytes, uint64_t now_ns);
 void bottleneck_release(struct bottleneck *bottleneck, struct stream_claim *claim);
+/* A new stream has sent that much by TCP. While that leaves, the datagrams' rate is no measure. */
+void bottleneck_note_unpaced(struct bottleneck *bottleneck, size_t bytes, uint64_t now_ns);
 /* `rate` is all that crosses the link besides the datagrams. */
 void bottleneck_note_other(struct bottleneck *bottleneck, uint64_t rate, uint64_t now_ns);
 /* Divides anew if it is time, and says whether it did. */

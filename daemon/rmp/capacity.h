@@ -29,7 +29,7 @@ struct capacity {
 
 	/* Kept up to date by the owner. */
 	bool pressed; /* some stream is held back by its share */
-	bool busy;    /* the streams want at least half of `rate` */
+	bool busy;    /* the streams want at least half of `rate`, and a queue is theirs */
 	double other_rate;
 	uint64_t round_trip_ns;
 

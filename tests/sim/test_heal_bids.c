@@ -47,7 +47,7 @@ static void begin(size_t copies_left, size_t pool_count)
 	stock = stock_new(fleet_new(1, options), 2 * MIB);
 	struct node_set nodes = set_of(stock, 3, 1, 2);
 	nodes.count = replicas = 1 + copies_left;
-	stock_add(stock, node(stock, 1), &nodes, 12);
+	stock_add(stock, node(stock, 1), &nodes, 16);
 	memset(writes, 0, sizeof writes);
 	write_count = 0;
 	struct write_request request = managed_write();

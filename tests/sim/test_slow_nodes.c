@@ -18,12 +18,12 @@ static const struct workload {
 	unsigned writers, depth;
 } loads[] = {{0x10, 1}, {0x10, 8}, {0x03, 8}, {0x18, 8}, {0x1f, 8}};
 
-static struct fleet *new_fleet(enum flaw flaw)
+static struct fleet *new_fleet(uint64_t seed, enum flaw flaw)
 {
 	struct fleet *fleet =
-		fleet_new(1, (struct fleet_options){.machines = MACHINES - 1,
-						    .port = {.bits_per_s = 8 * LINK_BYTES_PER_S,
-							     .buffer_bytes = 256 * KIB}});
+		fleet_new(seed, (struct fleet_options){.machines = MACHINES - 1,
+						       .port = {.bits_per_s = 8 * LINK_BYTES_PER_S,
+								.buffer_bytes = 256 * KIB}});
 	if (flaw == NO_FLAW)
 		return fleet;
 	struct machine *slow = fleet_add(fleet);
@@ -65,9 +65,9 @@ static unsigned write_for(struct fleet *fleet, struct workload load, uint64_t du
 	return stored;
 }
 
-static unsigned stored_beside(enum flaw flaw, struct workload load)
+static unsigned stored_beside(uint64_t seed, enum flaw flaw, struct workload load)
 {
-	struct fleet *fleet = new_fleet(flaw);
+	struct fleet *fleet = new_fleet(seed, flaw);
 	unsigned stored = write_for(fleet, load, RUN_NS);
 	fleet_free(fleet);
 	return stored;
@@ -75,11 +75,13 @@ static unsigned stored_beside(enum flaw flaw, struct workload load)
 
 START_TEST(the_others_keep_nine_tenths_of_their_rate)
 {
-	struct workload load = loads[_i];
-	unsigned without = stored_beside(NO_FLAW, load);
-	unsigned by_link = stored_beside(SLOW_LINK, load), by_disk = stored_beside(SLOW_DISK, load);
+	struct workload load = loads[_i % COUNT_OF(loads)];
+	unsigned without = stored_beside(_i, NO_FLAW, load);
+	unsigned by_link = stored_beside(_i, SLOW_LINK, load),
+		 by_disk = stored_beside(_i, SLOW_DISK, load);
 	printf("writers %#04x, %u deep: %u blocks; %u beside a slow link, %u beside a slow disk\n",
 	       load.writers, load.depth, without, by_link, by_disk);
+	fflush(stdout);
 	ck_assert_uint_ge(10 * MIN(by_link, by_disk), 9 * without);
 }
 
@@ -90,7 +92,7 @@ static uint64_t blocks_on_n6(struct fleet *fleet)
 
 START_TEST(a_slow_link_is_avoided_before_it_has_held_anything_up)
 {
-	struct fleet *fleet = new_fleet(SLOW_LINK);
+	struct fleet *fleet = new_fleet(1, SLOW_LINK);
 	for (int i = 0; i < 20; i++)
 		must_write(&fleet->machines[4], managed_write(), i, 64 * KIB);
 	ck_assert_uint_eq(blocks_on_n6(fleet), 0);
@@ -99,7 +101,7 @@ START_TEST(a_slow_link_is_avoided_before_it_has_held_anything_up)
 
 START_TEST(a_disk_that_has_recovered_is_used_again)
 {
-	struct fleet *fleet = new_fleet(SLOW_DISK);
+	struct fleet *fleet = new_fleet(1, SLOW_DISK);
 	write_for(fleet, loads[0], 2 * SECOND);
 	uint64_t while_slow = blocks_on_n6(fleet);
 	ck_assert_uint_le(while_slow, 3);
@@ -112,7 +114,7 @@ START_TEST(a_disk_that_has_recovered_is_used_again)
 
 void add_tests(TCase *tests)
 {
-	tcase_add_loop_test(tests, the_others_keep_nine_tenths_of_their_rate, 0, COUNT_OF(loads));
+	add_seeded_test(tests, the_others_keep_nine_tenths_of_their_rate, COUNT_OF(loads));
 	tcase_add_test(tests, a_slow_link_is_avoided_before_it_has_held_anything_up);
 	tcase_add_test(tests, a_disk_that_has_recovered_is_used_again);
 }
