@@ -25,6 +25,9 @@ size_t route_datagram_bytes(const struct rmp_stream *stream)
 	return least;
 }
 
+/* About what a stream sends by TCP while the switch learns of its group. */
+enum { JOINING_FRAMES = 8 };
+
 static void send_whole(struct rmp_stream *stream, struct stream_receiver *receiver, uint64_t number,
 		       enum lane lane)
 {
@@ -45,6 +48,9 @@ static void deliver_by_tcp(struct rmp_stream *stream, struct stream_receiver *re
 		return;
 	receiver->peer->tcp_bytes += frame->sealed.length;
 	stream->rmp->counters.tcp_delivery_bytes.value += frame->sealed.length;
+	if (number < FIRST_FRAME + JOINING_FRAMES)
+		bottleneck_note_unpaced(&stream->rmp->uplink, frame->sealed.length,
+					stream->rmp->now_ns);
 	/* Until it reports, the stream's opening may still be on its way on the control lane. */
 	send_whole(stream, receiver, number, receiver->reported_ns ? LANE_BULK : LANE_CONTROL);
 }
