@@ -170,8 +170,12 @@ START_TEST(a_booking_does_not_wait_for_new_nodes_to_take_turns_at_measuring)
 	begin_with_links_of(_i, link);
 	FOR_EACH_MACHINE (each, fleet)
 		machine_start_blank(each);
-	RUN_UNTIL(fleet, machine_sees_all(machine(0)), 10 * SECOND);
-	CHECK(share_link_bytes_per_s(machine(0)->core) == 0);
+	FOR_EACH_MACHINE (each, fleet)
+		RUN_UNTIL(fleet, machine_sees_all(each), 10 * SECOND);
+	size_t unmeasured = 0;
+	FOR_EACH_MACHINE (each, fleet)
+		unmeasured += share_link_bytes_per_s(each->core) == 0;
+	CHECK(unmeasured > 0);
 	CHECK(book_promptly(link * 40 / 100) == REPLICA_OK);
 
 	/* But it is not refused on their rough figures. */
