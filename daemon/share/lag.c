@@ -5,6 +5,7 @@
 /* A hiccup is soon forgiven. A node that lags again when it is tried is tried seldom. */
 #define FIRST_MEMORY 8
 #define REPEAT_MEMORY 64
+#define TRIAL_MEMORY 4
 #define RELAPSE_NS SECOND
 #define MEMORY_MAX_NS (60 * SECOND)
 
@@ -48,7 +49,10 @@ void lag_end(struct lag_wait *wait, uint64_t now_ns)
 	lag->until_ns = now_ns + MIN(late_ns * lag->memory, MEMORY_MAX_NS);
 }
 
-uint64_t lag_ns(const struct lag *lag, uint64_t now_ns)
+/* Once forgiven, it is tried with one write at a time, lest a whole burst get stuck there. */
+uint64_t lag_ns(const struct lag *lag, bool in_use, uint64_t now_ns)
 {
-	return MAX(remembered_ns(lag, now_ns), lateness_ns(TAILQ_FIRST(&lag->waits), now_ns));
+	bool on_trial = in_use && now_ns < lag->until_ns + TRIAL_MEMORY * lag->seen_ns;
+	return MAX(on_trial ? lag->seen_ns : remembered_ns(lag, now_ns),
+		   lateness_ns(TAILQ_FIRST(&lag->waits), now_ns));
 }

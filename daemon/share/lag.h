@@ -25,4 +25,5 @@ void lag_init(struct lag *lag);
 /* The others took `usual_ns` to answer. */
 void lag_begin(struct lag *lag, struct lag_wait *wait, uint64_t usual_ns, uint64_t now_ns);
 void lag_end(struct lag_wait *wait, uint64_t now_ns);
-uint64_t lag_ns(const struct lag *lag, uint64_t now_ns); /* 0 if it keeps up */
+/* 0 if it keeps up. `in_use`: a write is under way there. */
+uint64_t lag_ns(const struct lag *lag, bool in_use, uint64_t now_ns);

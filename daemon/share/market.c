@@ -155,7 +155,7 @@ struct ask seller_ask(const struct core *core, const struct seller *seller)
 		.backlog_bytes = seller->pending_bytes + member->buffered_bytes +
 				 report_load(core, &seller->quote)->pending_bytes,
 		.round_trip_ns = path.round_trip_ns,
-		.lag_ns = lag_ns(&seller->lag, core->now_ns),
+		.lag_ns = lag_ns(&seller->lag, seller->open_writes > 0, core->now_ns),
 		.fullness = 1 - (double)unbooked_bytes(member) /
 					(double)MAX(member->capacity_bytes, member->free_bytes + 1),
 	};

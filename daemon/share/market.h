@@ -23,6 +23,7 @@ struct seller {
 	double ticket;          /* its lot in the draw among equal asks */
 	uint64_t pending_bytes; /* what this node's writes have yet to send it */
 	uint64_t passed_bytes;  /* placed elsewhere since it was last chosen */
+	size_t open_writes;     /* of this node's */
 	struct lag lag;
 
 	struct load demand;    /* this node's on it, at the last tally */

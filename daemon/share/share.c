@@ -208,6 +208,8 @@ struct share_flow *share_admit(struct core *core, const char *pool, const struct
 	}
 	LIST_INSERT_HEAD(&share->flows, flow, among_all);
 	flow->account->open_writes++;
+	for (size_t i = 0; i < flow->seller_count; i++)
+		flow->sellers[i]->open_writes++;
 	hold_open(core, &flow->hold, flow->account, space_decided);
 	hold_space(flow);
 	flow_recount(flow);
@@ -287,6 +289,8 @@ void share_settle(struct share_flow *flow, bool stored)
 		share->counters.deadlines_missed.value += !met;
 	}
 	flow->account->open_writes--;
+	for (size_t i = 0; i < flow->seller_count; i++)
+		flow->sellers[i]->open_writes--;
 	LIST_REMOVE(flow, among_all);
 	free(flow);
 }

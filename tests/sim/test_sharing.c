@@ -172,7 +172,7 @@ static bool is_at_rest(const struct machine *machine)
 	     account = account->by_name.next)
 		left_over += account->held_bytes + account->open_writes;
 	for (const struct seller *seller = share->market.sellers; seller; seller = seller->hh.next)
-		left_over += seller->pending_bytes;
+		left_over += seller->pending_bytes + seller->open_writes;
 	return left_over == 0 && LIST_EMPTY(&share->holds) && LIST_EMPTY(&share->errands) &&
 	       !share->tally_timer.fire && node_is_idle(machine->core);
 }

@@ -99,6 +99,16 @@ START_TEST(a_slow_link_is_avoided_before_it_has_held_anything_up)
 	fleet_free(fleet);
 }
 
+START_TEST(a_slow_disk_is_tried_again_with_one_write)
+{
+	struct fleet *fleet = new_fleet(1, SLOW_DISK);
+	write_for(fleet, loads[1], SECOND);
+	uint64_t at_first = blocks_on_n6(fleet);
+	write_for(fleet, loads[1], 6 * SECOND);
+	ck_assert_uint_eq(blocks_on_n6(fleet), at_first + 1);
+	fleet_free(fleet);
+}
+
 START_TEST(a_disk_that_has_recovered_is_used_again)
 {
 	struct fleet *fleet = new_fleet(1, SLOW_DISK);
@@ -116,5 +126,6 @@ void add_tests(TCase *tests)
 {
 	add_seeded_test(tests, the_others_keep_nine_tenths_of_their_rate, COUNT_OF(loads));
 	tcase_add_test(tests, a_slow_link_is_avoided_before_it_has_held_anything_up);
+	tcase_add_test(tests, a_slow_disk_is_tried_again_with_one_write);
 	tcase_add_test(tests, a_disk_that_has_recovered_is_used_again);
 }
