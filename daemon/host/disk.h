@@ -13,6 +13,7 @@ enum disk_operation {
 	DISK_WRITE_SYNCED, /* durable, and nothing else is; if short, once its rest has followed */
 	DISK_OVERWRITE_SYNCED, /* the same, where the file has been written before */
 	DISK_SYNC,             /* makes durable the writes that completed before it was submitted */
+	DISK_ALLOCATE,         /* takes space for the range, and changes no byte in it */
 	DISK_DISCARD,          /* gives the range back to the file system */
 };
 

@@ -99,6 +99,10 @@ static void submit(struct disks *disks, struct disk_request *request)
 	case DISK_SYNC:
 		io_uring_prep_fsync(entry, fd, IORING_FSYNC_DATASYNC);
 		break;
+	case DISK_ALLOCATE:
+		io_uring_prep_fallocate(entry, fd, 0, (off_t)request->offset,
+					(off_t)request->length);
+		break;
 	case DISK_DISCARD:
 		io_uring_prep_fallocate(entry, fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 					(off_t)request->offset, (off_t)request->length);
@@ -111,7 +115,7 @@ static void submit(struct disks *disks, struct disk_request *request)
 
 static bool should_repeat(struct real_disks *all, const struct disk_request *request, int result)
 {
-	if (request->operation == DISK_SYNC)
+	if (request->operation == DISK_SYNC || request->operation == DISK_ALLOCATE)
 		return false;
 	if (result == -ENOSPC)
 		return directory_spend_reserve(&all->directories[request->disk]);

@@ -79,9 +79,9 @@ struct journal {
 	uint64_t durable_serial;
 	uint32_t durable_bytes;
 	struct waiters written_waiters, durable_waiters;
-	struct transfer sync;
+	struct transfer sync, allocation;
 	unsigned writes_in_flight, small_syncs;
-	bool order_next, zeroing, unconfirmed;
+	bool order_next, zeroing, allocating, unconfirmed;
 	uint64_t unwritten_bytes, unwritten_appends_bytes, unsynced_bytes;
 	uint64_t confirm_ns;
 	uint64_t expected_waiters, gather_until_ns; /* see gather() */

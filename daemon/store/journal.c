@@ -4,7 +4,7 @@
 #include "base/checksum.h"
 #include "store/batch.h"
 
-enum { QUEUED_BATCHES_MAX = 4 };
+enum { QUEUED_BATCHES_MAX = 4, ROOMY_SEGMENTS = 4 };
 
 void journal_init(struct journal *journal)
 {
@@ -140,6 +140,23 @@ static uint32_t pick_free_segment(struct volume *volume)
 	return best;
 }
 
+static void on_allocated(struct transfer *transfer, const struct error *error UNUSED)
+{
+	transfer->volume->journal.allocating = false;
+}
+
+/* Writes that lengthen a file go one at a time, through a thread. They do not wait for this. */
+static void allocate_head(struct volume *volume)
+{
+	struct journal *journal = &volume->journal;
+	if (journal->allocating || volume->available_bytes / ROOMY_SEGMENTS < volume->segment_bytes)
+		return;
+	journal->allocating = true;
+	transfer_start(&journal->allocation, volume, DISK_ALLOCATE,
+		       segment_start(volume, journal->head),
+		       (struct slice){.length = volume->segment_bytes}, on_allocated);
+}
+
 /* A segment starts with an empty batch, so that one sector tells what it is. */
 static void switch_head(struct volume *volume)
 {
@@ -150,6 +167,8 @@ static void switch_head(struct volume *volume)
 	journal->head_bytes = 0;
 	struct segment *segment = &volume->segments[journal->head];
 	segment->serial = ++journal->serial;
+	if (volume->used_segments && segment->written_bytes < volume->segment_bytes / 2)
+		allocate_head(volume);
 	segment->allocated = true;
 	volume->used_segments++;
 	open_batch(volume);

@@ -89,8 +89,8 @@ static void on_completion(struct disk_request *request, int64_t result)
 	if (!transfer->started_ns)
 		transfer->started_ns = request->submitted_ns;
 
-	if (volume->state == VOLUME_FAILED || operation == DISK_DISCARD ||
-	    (operation == DISK_SYNC && result >= 0)) {
+	if (volume->state == VOLUME_FAILED || operation == DISK_ALLOCATE ||
+	    operation == DISK_DISCARD || (operation == DISK_SYNC && result >= 0)) {
 		finish(transfer);
 	} else if (operation == DISK_READ) {
 		after_read(transfer, result);

@@ -221,6 +221,16 @@ static int64_t do_read(struct drive *drive, const struct disk_request *request)
 	return (int64_t)length;
 }
 
+static int64_t allocate(struct drive *drive, uint64_t first, uint64_t end)
+{
+	for (uint64_t number = first; number < end; number++) {
+		if (!find_sector(drive->medium, number) && available_bytes(drive) < SECTOR_BYTES)
+			return -ENOSPC;
+		ensure_sector(drive->medium, number);
+	}
+	return 0;
+}
+
 static void discard(struct medium *medium, uint64_t first, uint64_t end)
 {
 	Word_t number = first;
@@ -252,6 +262,9 @@ static int64_t perform(const struct job *job)
 		forget_undos(drive->medium, drive->ignores_syncs ? 0 : job->covered_write, 0,
 			     UINT64_MAX);
 		return 0;
+	case DISK_ALLOCATE:
+		return allocate(drive, request->offset / SECTOR_BYTES,
+				(request->offset + request->length) / SECTOR_BYTES);
 	case DISK_DISCARD:
 		discard(drive->medium, request->offset / SECTOR_BYTES,
 			(request->offset + request->length) / SECTOR_BYTES);
@@ -287,6 +300,8 @@ static void complete(struct happening *happening)
 static uint64_t service_ns(struct drive *drive, const struct disk_request *request)
 {
 	const struct drive_profile *profile = &drive->profile;
+	if (request->operation == DISK_ALLOCATE)
+		return 0; /* only the file system's tables change, in memory */
 	if (request->operation == DISK_SYNC || request->operation == DISK_DISCARD)
 		return profile->sync_ns;
 	bool seeks = request->offset != drive->medium->arm_offset;
