@@ -69,13 +69,13 @@ def beside_slow_node(what: str, rate: str, make: Callable[[ExitStack], Cluster])
     """The very first writes of new clusters, in turn with those of clusters that have no n6."""
     met = True
     for writers in WRITERS:
-        pairs = []
+        runs_without, runs_beside = [], []
         for _ in range(PAIRS):
             with Cluster(5, lab=True, rate=rate, tmpfs=True) as cluster:
-                without = total_rate(cluster, writers)
+                runs_without.append(total_rate(cluster, writers))
             with ExitStack() as stack:
-                pairs.append((without, total_rate(make(stack), writers)))
-        without, beside = map(statistics.median, zip(*pairs))
+                runs_beside.append(total_rate(make(stack), writers))
+        without, beside = statistics.median(runs_without), statistics.median(runs_beside)
         met &= verdict(f"{what}; {' '.join(f'n{host}' for host in writers)} writing",
                        f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}",
                        beside >= 0.9 * without)

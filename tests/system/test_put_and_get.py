@@ -62,7 +62,7 @@ def test_append_adds_to_a_caller_owned_block_on_every_node(cluster: Cluster) -> 
     assert cluster[3].json("stat", UNKNOWN_ID)["attributes"] == "kept"
 
     cluster[3].put(b"!", *owned, 3, "--append", "--offset", 5)
-    for misuse in (("--append",), (*owned, 4, "--offset", 1), (*owned, 3, "--append")):
+    for misuse in (("--append",), (*owned, "4", "--offset", "1"), (*owned, "3", "--append")):
         assert cluster[1].ctl("put", "-", *misuse, stdin=b"x", check=False).code
     assert [node.get(UNKNOWN_ID, "--local") for node in cluster] == [b"first!"] * 3
 
