@@ -19,16 +19,26 @@ void bottleneck_init(struct bottleneck *bottleneck, double growth)
 void bottleneck_claim(struct bottleneck *bottleneck, struct stream_claim *claim, double demand,
 		      size_t burst_bytes, uint64_t now_ns)
 {
-	if (!claim->active || fabs(demand - claim->demand) > (1 - NEARLY) * bottleneck->rate)
+	if (!claim->active || claim->resting ||
+	    fabs(demand - claim->demand) > (1 - NEARLY) * bottleneck->rate)
 		bottleneck->divide_ns = 0;
 	if (!claim->active) {
 		TAILQ_INSERT_TAIL(&bottleneck->claims, claim, link);
 		bottleneck->claim_count++;
 	}
 	claim->active = true;
+	claim->resting = false;
 	claim->demand = demand;
 	double gap_ns = (double)burst_bytes * SECOND / bottleneck_share(bottleneck, claim);
 	claim->expires_ns = now_ns + CLAIM_NS + 2 * (uint64_t)gap_ns + 2 * claim->round_trip_ns;
+}
+
+void bottleneck_rest(struct bottleneck *bottleneck, struct stream_claim *claim)
+{
+	if (!claim->active || claim->resting || bottleneck->claim_count == 1)
+		return;
+	claim->resting = true;
+	bottleneck->divide_ns = 0;
 }
 
 void bottleneck_release(struct bottleneck *bottleneck, struct stream_claim *claim)
@@ -61,7 +71,7 @@ void bottleneck_note_other(struct bottleneck *bottleneck, uint64_t rate, uint64_
 /* What a stream wants beyond its reservation, for each unit of its weight. */
 static double want_of(const struct stream_claim *claim)
 {
-	return fmax(claim->demand - claim->reserved, 0) / claim->weight;
+	return claim->resting ? 0 : fmax(claim->demand - claim->reserved, 0) / claim->weight;
 }
 
 /*

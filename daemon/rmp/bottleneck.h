@@ -10,7 +10,7 @@
 
 struct stream_claim {
 	TAILQ_ENTRY(stream_claim) link;
-	bool active;
+	bool active, resting;
 	uint64_t expires_ns;
 	double weight, reserved, demand;
 	uint64_t round_trip_ns;
@@ -32,6 +32,8 @@ void bottleneck_init(struct bottleneck *bottleneck, double growth);
 /* The stream has just sent `burst_bytes`. Its claim lapses by itself if no more follows. */
 void bottleneck_claim(struct bottleneck *bottleneck, struct stream_claim *claim, double demand,
 		      size_t burst_bytes, uint64_t now_ns);
+/* The stream has run dry: until its next burst, the others may use its share. */
+void bottleneck_rest(struct bottleneck *bottleneck, struct stream_claim *claim);
 void bottleneck_release(struct bottleneck *bottleneck, struct stream_claim *claim);
 /* A new stream has sent that much by TCP. While that leaves, the datagrams' rate is no measure. */
 void bottleneck_note_unpaced(struct bottleneck *bottleneck, size_t bytes, uint64_t now_ns);

@@ -329,6 +329,8 @@ uint64_t pace_poll(struct rmp_stream *stream)
 		}
 		if (!has_unsent_frame(stream)) {
 			if (!fill_frame(stream, &limits)) {
+				if (was_held_within(stream, HELD_NS))
+					bottleneck_rest(&rmp->uplink, &stream->claim);
 				stream->awaits_pace = false;
 				break;
 			}

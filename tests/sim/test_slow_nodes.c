@@ -1,8 +1,8 @@
 /* One slow node among six, from a new cluster's first write on. Slow links keep it cheap. */
 #include <stdio.h>
-#include <string.h>
 
 #include "sim/model/call.h"
+#include "sim/model/workload.h"
 #include "store/store.h"
 #include "unit/runner.h"
 
@@ -10,13 +10,15 @@
 #define BLOCK_BYTES (256 * KIB)
 #define RUN_NS (3 * SECOND)
 
-enum { MACHINES = 6, DEPTH_MAX = 8 };
+enum { MACHINES = 6 };
 enum flaw { NO_FLAW, SLOW_LINK, SLOW_DISK };
 
-/* A bit for each writer, from n1 up. n6 is the nearest neighbour of n5, and the farthest of n2. */
-static const struct workload {
-	unsigned writers, depth;
-} loads[] = {{0x10, 1}, {0x10, 8}, {0x03, 8}, {0x18, 8}, {0x1f, 8}};
+/* n6 is the nearest neighbour of n5, and the farthest of n2. */
+static const struct workload loads[] = {{0x10, 1, BLOCK_BYTES},
+					{0x10, 8, BLOCK_BYTES},
+					{0x03, 8, BLOCK_BYTES},
+					{0x18, 8, BLOCK_BYTES},
+					{0x1f, 8, BLOCK_BYTES}};
 
 static struct fleet *new_fleet(uint64_t seed, enum flaw flaw)
 {
@@ -35,34 +37,6 @@ static struct fleet *new_fleet(uint64_t seed, enum flaw flaw)
 	machine_start(slow);
 	fleet_settle(fleet, 10 * SECOND);
 	return fleet;
-}
-
-/* Keeps `depth` writes under way on each writer, and returns how many were stored. */
-static unsigned write_for(struct fleet *fleet, struct workload load, uint64_t duration_ns)
-{
-	static struct call calls[MACHINES * DEPTH_MAX];
-	struct write_request request = managed_write();
-	request.terms.expected_bytes = BLOCK_BYTES;
-	unsigned stored = 0;
-	memset(calls, 0, sizeof calls);
-	for (uint64_t until_ns = fleet->world.now_ns + duration_ns; fleet->world.now_ns < until_ns;
-	     world_run(&fleet->world, 200 * MICROSECOND)) {
-		for (size_t i = 0; i < COUNT_OF(calls); i++) {
-			struct call *call = &calls[i];
-			if (!(load.writers >> i / DEPTH_MAX & 1) || i % DEPTH_MAX >= load.depth ||
-			    (call->started_ns && !call->done))
-				continue;
-			ck_assert_int_eq(call->outcome.error.code, REPLICA_OK);
-			stored += call->done;
-			call_end(call);
-			call_write(call, &fleet->machines[i / DEPTH_MAX], &request);
-			call_append(call, i, BLOCK_BYTES);
-			call_barrier(call, WRITE_COMMIT);
-		}
-	}
-	for (size_t i = 0; i < COUNT_OF(calls); i++)
-		call_end(&calls[i]);
-	return stored;
 }
 
 static unsigned stored_beside(uint64_t seed, enum flaw flaw, struct workload load)
