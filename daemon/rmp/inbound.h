@@ -44,6 +44,7 @@ struct inbound {
 	uint16_t probe_bytes;
 
 	struct stream_claim claim;
+	uint64_t overdue_ns; /* its next burst; 0 if its frames come by TCP */
 	struct fading_rate tcp_rate;
 	bool report_due;
 	size_t unreported_bytes;

@@ -12,7 +12,7 @@
 #define DISK_BUSY_FILL 0.5
 #define DISK_TARGET_FILL 0.8
 
-enum { LEAST_REPORT_BYTES = 16 * 1024 };
+enum { LEAST_REPORT_BYTES = 16 * 1024, OVERDUE_GAPS = 3 };
 
 void intake_init(struct rmp *rmp)
 {
@@ -27,6 +27,19 @@ static void claim(struct rmp *rmp, struct inbound *inbound, double demand, size_
 	inbound->unreported_bytes += bytes;
 }
 
+/* A sender that goes on with another stream has run dry on this one, and hands its share over. */
+static void rest_overdue_siblings(struct rmp *rmp, const struct inbound *inbound,
+				  uint64_t arrived_ns)
+{
+	struct stream_claim *claim;
+	TAILQ_FOREACH (claim, &rmp->downlink.claims, link) {
+		const struct inbound *other = CONTAINER_OF(claim, struct inbound, claim);
+		if (other->peer == inbound->peer && other->overdue_ns &&
+		    arrived_ns > other->overdue_ns)
+			bottleneck_rest(&rmp->downlink, claim);
+	}
+}
+
 void intake_burst(struct rmp *rmp, struct inbound *inbound, const struct data_header *header,
 		  size_t wire_bytes, uint64_t arrived_ns)
 {
@@ -39,7 +52,11 @@ void intake_burst(struct rmp *rmp, struct inbound *inbound, const struct data_he
 	queue_ns = unknown ? QUEUE_UNKNOWN : queue_ns - MIN(queue_ns, wait_ns);
 	capacity_observe(&rmp->downlink.capacity, arrived_ns, wire_bytes, queue_ns);
 	doze_note_burst(rmp, wire_bytes);
-	claim(rmp, inbound, rate_decode(header->demand), wire_bytes);
+	double demand = rate_decode(header->demand);
+	claim(rmp, inbound, demand, wire_bytes);
+	double gap_ns = (double)BURST_BYTES_MAX * SECOND / fmax(demand, LEAST_SHARE);
+	inbound->overdue_ns = arrived_ns + (uint64_t)(OVERDUE_GAPS * gap_ns);
+	rest_overdue_siblings(rmp, inbound, arrived_ns);
 }
 
 void intake_tcp(struct rmp *rmp, struct inbound *inbound, size_t bytes, bool whole_frame)
@@ -50,6 +67,7 @@ void intake_tcp(struct rmp *rmp, struct inbound *inbound, size_t bytes, bool who
 	fading_rate_add(&rmp->downlink.own_tcp, bytes, rmp->now_ns);
 	if (!whole_frame)
 		return;
+	inbound->overdue_ns = 0;
 	/* No header says what it wants, so it is taken to want more than it gets. */
 	fading_rate_add(&inbound->tcp_rate, bytes, rmp->now_ns);
 	claim(rmp, inbound, 2 * fading_rate_at(&inbound->tcp_rate, rmp->now_ns), bytes);

@@ -197,27 +197,27 @@ START_TEST(nothing_stays_held_after_a_storm_of_writes_bookings_reloads_and_crash
 	fleet_free(fleet);
 }
 
-static unsigned stored_by_one_of(size_t machines, struct workload load)
+static unsigned stored_by_one_of(size_t machines, uint64_t seed, struct workload load)
 {
-	fleet = fleet_new(1, (struct fleet_options){.machines = machines});
-	write_for(fleet, load, 200 * MILLISECOND);
+	fleet = fleet_new(seed, (struct fleet_options){.machines = machines});
+	write_for(fleet, load, 500 * MILLISECOND); /* until every link has been learnt */
 	unsigned stored = write_for(fleet, load, 200 * MILLISECOND);
 	fleet_free(fleet);
 	return stored;
 }
 
 /* Among six nodes its blocks go on several streams, each of which runs dry again and again. */
-START_TEST(a_writer_with_a_choice_of_nodes_keeps_nine_tenths_of_its_link)
+START_TEST(a_writer_with_a_choice_of_nodes_keeps_nine_tenths_of_its_rate)
 {
-	struct workload load =
-		_i ? (struct workload){1, 8, 64 * KIB} : (struct workload){1, 32, 4 * KIB};
-	ck_assert_uint_ge(10 * stored_by_one_of(6, load), 9 * stored_by_one_of(3, load));
+	static const struct workload loads[] = {
+		{1, 32, 4 * KIB}, {1, 8, 64 * KIB}, {1, 1, 256 * KIB}};
+	struct workload load = loads[_i % COUNT_OF(loads)];
+	ck_assert_uint_ge(10 * stored_by_one_of(6, _i, load), 9 * stored_by_one_of(3, _i, load));
 }
 
 void add_tests(TCase *tests)
 {
-	tcase_add_loop_test(tests, a_writer_with_a_choice_of_nodes_keeps_nine_tenths_of_its_link, 0,
-			    2);
+	add_seeded_test(tests, a_writer_with_a_choice_of_nodes_keeps_nine_tenths_of_its_rate, 3);
 	tcase_add_loop_test(tests, pools_weighted_three_to_one_get_that_from_one_sender_or_two, 0,
 			    2);
 	tcase_add_test(tests, a_deadline_outbids_bulk_from_other_senders);
