@@ -19,6 +19,11 @@ struct rmp_path rmp_path(const struct rmp *rmp, node_id id)
 	return peer ? peer->path : (struct rmp_path){0};
 }
 
+bool rmp_is_loaded(const struct rmp *rmp)
+{
+	return rmp->downlink.capacity.busy;
+}
+
 struct counter_list rmp_counters(const struct rmp *rmp)
 {
 	return COUNTER_LIST(rmp->counters);

@@ -85,6 +85,7 @@ void rmp_hurry(struct rmp *rmp);
 
 /* For this node itself: the capacity of its own link. */
 struct rmp_path rmp_path(const struct rmp *rmp, node_id id);
+bool rmp_is_loaded(const struct rmp *rmp); /* arriving streams want much of this node's link */
 const char *rmp_why_down(const struct rmp *rmp, node_id id); /* as of the last attempt */
 struct counter_list rmp_counters(const struct rmp *rmp);
 /*

@@ -246,7 +246,8 @@ static void review(struct timer *timer)
 			    review);
 		return;
 	}
-	if (is_in_doubt(core))
+	/* Beside a load it would measure what is left over, and so would Delta-CC. */
+	if (is_in_doubt(core) && !(gauge->settled && rmp_is_loaded(core->rmp)))
 		start_probe(core, TIMED_MAX_NS);
 	timer_start(core, timer, gauge->review_gap_ns, review);
 	if (gauge->settled || delta_cc_bytes_per_s(core))

@@ -52,6 +52,11 @@ const char *members_name(const struct members *members, node_id id)
 	return members->all[id - 1].name;
 }
 
+bool rmp_is_loaded(const struct rmp *rmp UNUSED)
+{
+	return false;
+}
+
 struct rmp_path rmp_path(const struct rmp *rmp, node_id id)
 {
 	const struct fluid_node *node = (const struct fluid_node *)rmp;

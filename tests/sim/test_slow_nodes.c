@@ -96,8 +96,25 @@ START_TEST(a_disk_that_has_recovered_is_used_again)
 	fleet_free(fleet);
 }
 
+START_TEST(a_link_in_doubt_is_not_probed_beside_a_load)
+{
+	struct fleet *fleet = fleet_new(1, (struct fleet_options){0});
+	struct machine *writer = &fleet->machines[0], *slow = &fleet->machines[1];
+	port_shape(slow->port)->bits_per_s /= 8;
+	machine_start_blank(slow);
+	fleet_settle(fleet, 10 * SECOND);
+	port_shape(writer->port)->bits_per_s /= 12;
+	uint64_t probes = machine_counter(slow, "share", "link_probes");
+	write_for(fleet, (struct workload){1, 4, BLOCK_BYTES}, 6 * SECOND);
+	ck_assert_uint_eq(machine_counter(slow, "share", "link_probes"), probes);
+	world_run(&fleet->world, 60 * SECOND);
+	ck_assert_uint_gt(machine_counter(slow, "share", "link_probes"), probes);
+	fleet_free(fleet);
+}
+
 void add_tests(TCase *tests)
 {
+	tcase_add_test(tests, a_link_in_doubt_is_not_probed_beside_a_load);
 	add_seeded_test(tests, the_others_keep_nine_tenths_of_their_rate, COUNT_OF(loads));
 	tcase_add_test(tests, a_slow_link_is_avoided_before_it_has_held_anything_up);
 	tcase_add_test(tests, a_slow_disk_is_tried_again_with_one_write);
