@@ -2,20 +2,16 @@
 
 import json
 import random
-import shutil
 import statistics
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from subprocess import TimeoutExpired
 from typing import Callable, Sequence, Union
 
 from bench.bench_transport import throttled
 from harness import MIB, Cluster, Node, Settings, random_file
-from harness.cluster import DISK_DIRECTORY
 
 Load = tuple[Node, Sequence[Union[str, int]]]
 
@@ -42,21 +38,14 @@ def verdict(what: str, figure: str, met: bool) -> bool:
 
 
 def slow_link_cluster(stack: ExitStack, rate: str, slow_rate: str) -> Cluster:
-    cluster = stack.enter_context(Cluster(6, lab=True, rate=rate, tmpfs=True, start=False))
+    cluster = stack.enter_context(Cluster(6, lab=True, rate=rate, start=False))
     cluster.lab("rate", 6, slow_rate)
     cluster.start()
     return cluster
 
 
 def slow_disk_cluster(stack: ExitStack) -> Cluster:
-    """Only n6 is on a real disk, which six nodes would have to share."""
-    cluster = stack.enter_context(Cluster(6, lab=True, tmpfs=True, start=False))
-    disk = Path(tempfile.mkdtemp(dir=DISK_DIRECTORY))
-    cluster.on_close(lambda: shutil.rmtree(disk))
-    cluster[6].disks.clear()
-    cluster[6].settings["node"]["data"].clear()
-    cluster[6].add_disk(disk)
-    cluster.start()
+    cluster = stack.enter_context(Cluster(6, lab=True))
     stack.enter_context(throttled(cluster[6], 12_000_000))
     return cluster
 
@@ -71,7 +60,7 @@ def beside_slow_node(what: str, rate: str, make: Callable[[ExitStack], Cluster])
     for writers in WRITERS:
         runs_without, runs_beside = [], []
         for _ in range(PAIRS):
-            with Cluster(5, lab=True, rate=rate, tmpfs=True) as cluster:
+            with Cluster(5, lab=True, rate=rate) as cluster:
                 runs_without.append(total_rate(cluster, writers))
             with ExitStack() as stack:
                 runs_beside.append(total_rate(make(stack), writers))
@@ -99,9 +88,9 @@ def slow_disk() -> bool:
 
 def weights() -> bool:
     pools: Settings = {"pool gold": {"weight": 3}, "pool bronze": {"weight": 1}}
-    with Cluster(3, lab=True, tmpfs=True) as cluster:
+    with Cluster(3, lab=True) as cluster:
         [plain] = rates((cluster[1], ()))
-    with Cluster(3, lab=True, tmpfs=True, settings=pools) as cluster:
+    with Cluster(3, lab=True, settings=pools) as cluster:
         [alone] = rates((cluster[1], ("--pool", "bronze")))
         met = verdict("the lighter pool alone, and a cluster without pools",
                       f"{alone:.1f} / {plain:.1f} MB/s", alone >= 0.95 * plain)
@@ -115,7 +104,7 @@ def weights() -> bool:
 
 
 def quota() -> bool:
-    with Cluster(3, lab=True, tmpfs=True, settings={"pool p": {"quota": "64M"}}) as cluster:
+    with Cluster(3, lab=True, settings={"pool p": {"quota": "64M"}}) as cluster:
         with ThreadPoolExecutor() as threads:
             list(threads.map(lambda node: node.ctl("bench", "--pool", "p", "--size", "1M", "--time",
                                                    2, "--keep", check=False), cluster))
@@ -125,7 +114,7 @@ def quota() -> bool:
 
 
 def reservation() -> bool:
-    with Cluster(4, lab=True, tmpfs=True) as cluster:
+    with Cluster(4, lab=True) as cluster:
         booked = cluster[1].json("reserve", "--bytes", "500M", "--rate", "70M", "--duration", "1h")
         nodes = ("--nodes", ",".join(booked["nodes"]))
         [outsider] = [node for node in cluster if node.name not in booked["nodes"]]
@@ -156,7 +145,7 @@ def booking() -> bool:
             later_ms += [timed_ms(cluster[1], "70M", True) for _ in range(20)]
             time.sleep(1.5)
             refused_ms.append(timed_ms(cluster[1], "115M", False))
-    return all([verdict(f"{which}, on a real disk, the whole command",
+    return all([verdict(f"{which}, the whole command",
                         f"median {statistics.median(times_ms):.1f} ms, worst {max(times_ms):.1f}",
                         max(times_ms) < 50)
                 for which, times_ms in [("the first booking", first_ms), ("later ones", later_ms),
@@ -173,7 +162,7 @@ def deadlines() -> bool:
         jobs.append((start_s, draw.choices(range(1, 7), links_mbit)[0], draw.randrange(8),
                      draw.choice([0.5, 1, 2, 4])))
 
-    with Cluster(6, lab=True, rate="200mbit", tmpfs=True) as cluster:
+    with Cluster(6, lab=True, rate="200mbit") as cluster:
         files = [random_file(cluster.directory / f"job{i}", 2_000_000 + i * 2_000_000 // 7)
                  for i in range(8)]
         for host, mbit in enumerate(links_mbit, 1):

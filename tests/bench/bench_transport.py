@@ -45,7 +45,6 @@ def rates_of(*loads: tuple[Node, Sequence[int]], size: str = "1M") -> list[float
 
 
 def all_to_all(nodes: int, least: float, rate: str = "1gbit", buffer: str = "256kb") -> None:
-    """On disk: filling gigabytes of fresh tmpfs takes all of a small virtual machine's CPU."""
     with Cluster(nodes, lab=True, rate=rate, buffer=buffer) as cluster:
         rates = rates_of(*((node, range(1, nodes + 1)) for node in cluster),
                          size="1M" if rate == "1gbit" else "128K")
@@ -69,7 +68,7 @@ def switches() -> None:
 
 
 def incast() -> None:
-    with Cluster(10, lab=True, tmpfs=True) as cluster:
+    with Cluster(10, lab=True) as cluster:
         rates = rates_of(*((cluster[host], [1, 2]) for host in range(3, 11)))
         jain = sum(rates) ** 2 / len(rates) / sum(rate ** 2 for rate in rates)
         loss = loss_of(cluster)
@@ -89,7 +88,7 @@ def mean_between(sent: Series, from_s: float, to_s: float) -> float:
 def joining() -> None:
     spans = {1: (0, 10), 2: (2, 8), 3: (4, 6)}
     sent: dict[int, Series] = {host: [] for host in spans}
-    with Cluster(5, lab=True, tmpfs=True) as cluster, ExitStack() as stack:
+    with Cluster(5, lab=True) as cluster, ExitStack() as stack:
         waiting, began_s = dict(spans), time.monotonic()
         while (now_s := time.monotonic() - began_s) < 10.5:
             for host in [host for host in waiting if now_s >= spans[host][0]]:
@@ -129,7 +128,7 @@ def beside_slow_receiver(case: str, cluster: Cluster, slow_mb_per_s: float) -> N
 
 
 def slow_link() -> None:
-    with Cluster(4, lab=True, tmpfs=True) as cluster:
+    with Cluster(4, lab=True) as cluster:
         cluster.lab("rate", 2, "100mbit")
         beside_slow_receiver("a receiver on a 100 Mbit link", cluster, LINK_MB_PER_S / 10)
 
@@ -162,7 +161,7 @@ def slow_disk() -> None:
 
 
 def random_loss() -> None:
-    with Cluster(3, lab=True, tmpfs=True) as cluster:
+    with Cluster(3, lab=True) as cluster:
         cluster.lab("frames")
         cluster.lab("loss", 2, 1)
         cluster.lab("loss", 3, 1)
@@ -172,7 +171,7 @@ def random_loss() -> None:
 
 
 def jumbo() -> None:
-    with Cluster(3, lab=True, tmpfs=True) as cluster:
+    with Cluster(3, lab=True) as cluster:
         for node in cluster:
             cluster.lab("run", "sw", "ip", "link", "set", f"p{node.host}", "mtu", 9000)
             run(*node.prefix, "ip", "link", "set", "eth0", "mtu", 9000)
@@ -183,7 +182,7 @@ def jumbo() -> None:
 
 
 def multicast_cut() -> None:
-    with Cluster(3, lab=True, tmpfs=True) as cluster:
+    with Cluster(3, lab=True) as cluster:
         def await_path(path: str) -> float:
             began_s = time.monotonic()
             wait_for(lambda: path_to(cluster[1], cluster[3])["path"] == path, f"the {path} path")
@@ -205,7 +204,7 @@ def multicast_cut() -> None:
 
 def beside_tcp() -> None:
     for algorithm in "cubic", "bbr":
-        with Cluster(4, lab=True, tmpfs=True) as cluster:
+        with Cluster(4, lab=True) as cluster:
             server = cluster.add_daemon("iperf3")
             server.launch(*cluster[2].prefix, "iperf3", "--server", "--one-off", "--forceflush")
             server.wait_for_log("listening")
@@ -220,7 +219,7 @@ def beside_tcp() -> None:
 
 
 def small_beside_bulk() -> None:
-    with Cluster(3, lab=True, tmpfs=True) as cluster:
+    with Cluster(3, lab=True) as cluster:
         with writing(cluster[1], [1, 2, 3], SECONDS + 1) as bulk:
             time.sleep(0.5)
             with writing(cluster[1], [1, 2, 3], SECONDS, size="4K", depth=1) as small:
