@@ -13,6 +13,9 @@
 /* The kernel keeps the completions that do not fit, so neither bounds the requests in flight. */
 enum { SUBMISSION_ENTRIES = 256, COMPLETION_ENTRIES = 2048 };
 
+/* So many start without waiting for the turn's end, and the disk works beside the daemon. */
+enum { SUBMISSION_BATCH = 8 };
+
 enum { SYNC_TAG = 1 }; /* in the user data of a sync that is linked to a write */
 
 struct real_disks {
@@ -111,6 +114,8 @@ static void submit(struct disks *disks, struct disk_request *request)
 	io_uring_sqe_set_data(entry, request);
 	request->submitted_ns = clock_ns();
 	all->in_flight++;
+	if (io_uring_sq_ready(&all->ring) >= SUBMISSION_BATCH)
+		kick(disks);
 }
 
 static bool should_repeat(struct real_disks *all, const struct disk_request *request, int result)
