@@ -47,7 +47,7 @@ struct disks {
 	struct disk_facts (*facts)(struct disks *disks, size_t disk);
 	struct disk_space (*space)(struct disks *disks, size_t disk);
 
-	/* The request is borrowed until it is done. It may not start before the next kick(). */
+	/* The request is borrowed until it is done. It starts by the next kick(). */
 	void (*submit)(struct disks *disks, struct disk_request *request);
 	void (*kick)(struct disks *disks);
 	/* The disk has failed and has no request in flight: it can be unmounted and replaced. */
