@@ -21,11 +21,11 @@ PAIRS = 3
 WRITERS = [(5,), (1, 2), (4, 5), (1, 2, 3, 4, 5)]
 
 
-def rates(*loads: Load, seconds: float = RUN_S) -> list[float]:
+def rates(*loads: Load, seconds: float = RUN_S, size: str = "1M") -> list[float]:
     """Runs `replicactl bench` on each node at once, and returns each one's MB/s."""
     with ExitStack() as stack:
         benches = [stack.enter_context(node.ctl_in_background(
-            "bench", "--size", "1M", "--depth", 8, "--time", seconds, "--json", *options))
+            "bench", "--size", size, "--depth", 8, "--time", seconds, "--json", *options))
             for node, options in loads]
         results = [json.loads(bench.communicate()[0]) for bench in benches]
     assert not any(result["errors"] for result in results), results
@@ -44,26 +44,27 @@ def slow_link_cluster(stack: ExitStack, rate: str, slow_rate: str) -> Cluster:
     return cluster
 
 
-def slow_disk_cluster(stack: ExitStack) -> Cluster:
-    cluster = stack.enter_context(Cluster(6, lab=True))
-    stack.enter_context(throttled(cluster[6], 12_000_000))
+def slow_disk_cluster(stack: ExitStack, rate: str, disk_bytes_per_s: int) -> Cluster:
+    cluster = stack.enter_context(Cluster(6, lab=True, rate=rate))
+    stack.enter_context(throttled(cluster[6], disk_bytes_per_s))
     return cluster
 
 
-def total_rate(cluster: Cluster, writers: Sequence[int]) -> float:
-    return sum(rates(*[(cluster[host], ()) for host in writers]))
+def total_rate(cluster: Cluster, writers: Sequence[int], size: str) -> float:
+    return sum(rates(*[(cluster[host], ()) for host in writers], size=size))
 
 
-def beside_slow_node(what: str, rate: str, make: Callable[[ExitStack], Cluster]) -> bool:
+def beside_slow_node(what: str, rate: str, make: Callable[[ExitStack], Cluster],
+                     size: str = "1M") -> bool:
     """The very first writes of new clusters, in turn with those of clusters that have no n6."""
     met = True
     for writers in WRITERS:
         runs_without, runs_beside = [], []
         for _ in range(PAIRS):
             with Cluster(5, lab=True, rate=rate) as cluster:
-                runs_without.append(total_rate(cluster, writers))
+                runs_without.append(total_rate(cluster, writers, size))
             with ExitStack() as stack:
-                runs_beside.append(total_rate(make(stack), writers))
+                runs_beside.append(total_rate(make(stack), writers, size))
         without, beside = statistics.median(runs_without), statistics.median(runs_beside)
         met &= verdict(f"{what}; {' '.join(f'n{host}' for host in writers)} writing",
                        f"{beside:.1f} / {without:.1f} MB/s = {beside / without:.0%}",
@@ -83,7 +84,14 @@ def slow_link_scaled() -> bool:
 
 
 def slow_disk() -> bool:
-    return beside_slow_node("n6's disk at 12 MB/s", "1gbit", slow_disk_cluster)
+    return beside_slow_node("n6's disk at 12 MB/s", "1gbit",
+                            lambda stack: slow_disk_cluster(stack, "1gbit", 12_000_000))
+
+
+def slow_disk_scaled() -> bool:
+    """The blocks shrink too, so that finding the slow disk takes as long as at the full rates."""
+    return beside_slow_node("n6's disk at 2.4 MB/s, 200 Mbit/s", "200mbit",
+                            lambda stack: slow_disk_cluster(stack, "200mbit", 2_400_000), "200K")
 
 
 def weights() -> bool:
@@ -195,7 +203,8 @@ def deadlines() -> bool:
                    f"{auction}, {aware}, {blind}", auction < aware and auction < blind)
 
 
-CASES = [slow_link, slow_link_scaled, slow_disk, weights, quota, reservation, booking, deadlines]
+CASES = [slow_link, slow_link_scaled, slow_disk, slow_disk_scaled, weights, quota, reservation,
+         booking, deadlines]
 
 if __name__ == "__main__":
     by_name = {case.__name__: case for case in CASES}
