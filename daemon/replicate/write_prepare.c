@@ -39,6 +39,8 @@ static void lose_failed_replicas(struct write *write, const struct survey *surve
 static void compare(void *context, const struct span *stored)
 {
 	struct write *write = context;
+	if (write->error.code) /* the queue may be stuck before this range */
+		return;
 	if (!write_queue_compare(write, stored))
 		write_fail(write, &(struct error){REPLICA_CONFLICT,
 						  "that generation already holds other bytes"});

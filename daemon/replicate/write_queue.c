@@ -1,4 +1,5 @@
 /* What a write has yet to send, and how it is cut into steps. */
+#include <assert.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -115,6 +116,7 @@ bool write_queue_compare(struct write *write, const struct span *stored)
 		uint64_t offset = queued->span.offset;
 		if (offset >= span_end(stored))
 			break;
+		assert(offset >= stored->offset);
 		uint64_t end = MIN(span_end(&queued->span), span_end(stored));
 		if (memcmp(queued->span.data.data, stored->data.data + (offset - stored->offset),
 			   end - offset) != 0)

@@ -193,6 +193,32 @@ START_TEST(of_two_writers_racing_with_one_generation_at_most_one_succeeds)
 	fleet_free(fleet);
 }
 
+/* The stored ranges that it is compared with may arrive several at once, after the first differed.
+ */
+START_TEST(a_long_retry_with_other_bytes_conflicts_and_changes_nothing)
+{
+	struct fleet *fleet = fleet_new(_i, (struct fleet_options){0});
+	struct write_request request = owned_write(1, 1, first_nodes(fleet, 3));
+	struct call first = {0}, retry = {0};
+	call_write(&first, fleet->machines, &request);
+	for (int i = 0; i < 12; i++) {
+		call_append(&first, FIRST,
+			    64 * KIB + random_below(&fleet->world.random, 128 * KIB));
+		ck_assert_int_eq(finish(&first, WRITE_SYNC), REPLICA_OK);
+	}
+	ck_assert_int_eq(finish(&first, WRITE_COMMIT), REPLICA_OK);
+	call_end(&first);
+	uint64_t length = machine_lookup(fleet->machines, &request.key).length;
+
+	call_write(&retry, fleet->machines, &request);
+	call_append(&retry, SECOND_TRY, length);
+	ck_assert_int_eq(finish(&retry, WRITE_COMMIT), REPLICA_CONFLICT);
+	call_end(&retry);
+	FOR_EACH_MACHINE (machine, fleet)
+		must_read(machine, &request.key, FIRST, length);
+	fleet_free(fleet);
+}
+
 START_TEST(a_reopen_makes_short_stale_and_empty_replicas_equal)
 {
 	struct fleet *fleet = fleet_new(1, (struct fleet_options){.machines = 5});
@@ -345,6 +371,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_disk_that_hangs_or_fails_a_sync_is_never_counted, 0, 4);
 	tcase_add_loop_test(tests, a_writer_that_vanishes_leaves_all_it_sent_or_nothing, 0, 4);
 	add_seeded_test(tests, of_two_writers_racing_with_one_generation_at_most_one_succeeds, 36);
+	add_seeded_test(tests, a_long_retry_with_other_bytes_conflicts_and_changes_nothing, 24);
 	tcase_add_test(tests, a_reopen_makes_short_stale_and_empty_replicas_equal);
 	add_seeded_test(
 		tests, a_late_write_that_one_node_refuses_as_fenced_is_not_read_from_the_others, 5);
