@@ -149,10 +149,12 @@ static void task_free(struct task *task)
 	free(task);
 }
 
-static void finish(struct task *task)
+/* A source that told of a block and now shows no copy may only have lost its disk for a while. */
+static void finish(struct task *task, const struct tally *tally)
 {
 	struct peer *source = peer_find(task->healer->core, task->request.source);
-	if (source && !source->member.alive)
+	bool vanished = !tally->count && !tally->buried;
+	if (source && (!source->member.alive || vanished))
 		catch_up_read_again(source, task->request.cursor);
 	if (task->asked_again)
 		make_ready(task);
@@ -256,7 +258,7 @@ static void examine(struct task *task, const struct tally *tally)
 	const struct block_key *key = &task->request.key;
 	COUNT(core, blocks_examined);
 	if (!tally->count) {
-		finish(task);
+		finish(task, tally);
 		return;
 	}
 	if (tally->being_written) {
@@ -267,7 +269,7 @@ static void examine(struct task *task, const struct tally *tally)
 						 : plan_mending(core, tally);
 	bool work = plan.fetch.count || plan.relabel.count || plan.shed.count;
 	if (!work && !plan.blocked) {
-		finish(task);
+		finish(task, tally);
 		return;
 	}
 	account(task, -1);

@@ -1,7 +1,7 @@
 /* Managed blocks get their copies back: after an absence, a loss, a new disk or damage. */
 #include "cluster/healer.h"
 #include "sim/model/stock.h"
-#include "store/store.h"
+#include "store/internal.h"
 #include "unit/runner.h"
 
 #define GRACE_NS (5 * SECOND)
@@ -70,6 +70,30 @@ START_TEST(more_missed_blocks_than_the_queue_holds_do_not_hold_up_tombstones)
 	fleet_settle(stock->fleet, 30 * SECOND);
 	ck_assert(stock_is_whole(stock, 3));
 	stock_free(stock);
+}
+
+START_TEST(a_copy_whose_disk_was_briefly_away_is_still_fetched)
+{
+	struct fleet *fleet = fleet_new(
+		1, (struct fleet_options){.machines = 2, .replicas = 2, .min_replicas = 1});
+	struct machine *holder = &fleet->machines[0], *behind = &fleet->machines[1];
+	struct write_request request = managed_write();
+	FOR_EACH_MACHINE (machine, fleet)
+		node_set_add(&request.nodes, machine->id);
+	kill_and_notice(behind);
+	struct block_key key = must_write(holder, request, 1, 100);
+
+	machine_start(behind);
+	RUN_UNTIL(fleet, behind->ready && machine_counter(behind, "cluster", "changes_read"),
+		  SECOND);
+	volume_fail(store_next_working(machine_enter(holder)->store, 0), "its cable is out");
+	RUN_UNTIL(fleet, machine_counter(behind, "cluster", "blocks_examined"), SECOND);
+	ck_assert_int_eq(machine_lookup(behind, &key).state, COPY_ABSENT);
+
+	kill_and_notice(holder);
+	machine_start(holder);
+	RUN_UNTIL(fleet, machine_lookup(behind, &key).state == COPY_SEALED, 10 * SECOND);
+	fleet_free(fleet);
 }
 
 /* Returns the clients' rate in bytes a second. */
@@ -314,6 +338,7 @@ void add_tests(TCase *tests)
 	tcase_add_loop_test(tests, a_write_that_loses_a_replica_is_topped_up_at_once, 0, 2);
 	tcase_add_test(tests, catching_up_costs_what_was_missed);
 	tcase_add_test(tests, more_missed_blocks_than_the_queue_holds_do_not_hold_up_tombstones);
+	tcase_add_test(tests, a_copy_whose_disk_was_briefly_away_is_still_fetched);
 	tcase_add_test(tests, catching_up_under_load_is_throttled_and_resumes_after_a_crash);
 	tcase_add_loop_test(tests, an_empty_disk_is_refilled, 0, 2);
 	tcase_add_loop_test(tests, a_failed_disk_is_made_up_for_without_a_grace_time, 0, 2);
