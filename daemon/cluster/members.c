@@ -423,6 +423,7 @@ void members_reconfigure(struct core *core)
 	members->peers = peers;
 	members->count = settings->peer_count;
 	members->changes++;
+	share_members_changed(core);
 	for (size_t i = 0; i < former_count; i++) {
 		if (peer_find(core, former[i]->member.id))
 			continue;

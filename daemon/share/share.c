@@ -25,9 +25,14 @@ struct share *share_new(struct core *core)
 	return share;
 }
 
+void share_members_changed(struct core *core)
+{
+	if (core->share)
+		market_configure(core);
+}
+
 void share_reconfigure(struct core *core)
 {
-	market_configure(core);
 	accounts_configure(&core->share->accounts, core->settings);
 	quota_reconfigure(core);
 	calendar_reconfigure(core);

@@ -26,6 +26,8 @@ struct share_identity {
 };
 
 struct share *share_new(struct core *core);
+/* The market points at members: call this before a removed one is freed. */
+void share_members_changed(struct core *core);
 void share_reconfigure(struct core *core);
 void share_free(struct core *core);
 struct counter_list share_counters(const struct core *core);

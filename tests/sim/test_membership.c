@@ -1,7 +1,9 @@
 /* Who is alive, and what admins do: adding, draining, maintenance and rebalancing. */
 
+#include "cluster/catch_up.h"
 #include "cluster/rebalance.h"
 #include "cluster/roster.h"
+#include "share/share.h"
 #include "sim/model/stock.h"
 #include "unit/runner.h"
 
@@ -212,8 +214,27 @@ START_TEST(a_rebalance_fills_new_nodes_and_keeps_blocks_across_racks)
 	stock_free(stock);
 }
 
+START_TEST(a_peer_can_be_removed_while_a_new_node_measures_its_link)
+{
+	struct fleet *fleet = fleet_new(1, (struct fleet_options){0});
+	struct machine *added = fleet_add(fleet), *removed = fleet->machines;
+	fleet_reload(fleet);
+	machine_start(added);
+	RUN_UNTIL(fleet, added->ready && !catch_up_is_behind(added->core), SECOND);
+	ck_assert(share_is_measuring(added->core));
+
+	machine_kill(removed);
+	removed->listed = false;
+	fleet_reload(fleet);
+	fleet_settle(fleet, 10 * SECOND);
+	ck_assert_uint_eq(members_count(added->core->members), 3);
+	ck_assert_uint_gt(share_probed_bytes_per_s(added->core), 0);
+	fleet_free(fleet);
+}
+
 void add_tests(TCase *tests)
 {
+	tcase_add_test(tests, a_peer_can_be_removed_while_a_new_node_measures_its_link);
 	tcase_add_loop_test(tests, a_silent_node_is_noticed_in_half_a_second, 0, 6);
 	tcase_add_loop_test(tests, a_paused_node_does_not_blame_its_peers, 1, 5);
 	tcase_add_test(tests, a_one_way_cut_is_noticed_at_both_ends);
