@@ -70,12 +70,12 @@ def test_append_adds_to_a_caller_owned_block_on_every_node(cluster: Cluster) -> 
 def test_an_interrupted_append_keeps_the_old_bytes_and_can_be_repeated(cluster: Cluster) -> None:
     owned = ("--id", UNKNOWN_ID, "--gen")
     cluster[1].put(b"first", *owned, 1)
-    append = cluster[1].ctl_in_background("put", "-", *owned, 2, "--append")
-    assert append.stdin
-    append.stdin.write(bytes(4 * MIB))
-    append.stdin.flush()
-    append.send_signal(signal.SIGINT)
-    assert append.wait()
+    with cluster[1].ctl_in_background("put", "-", *owned, 2, "--append") as append:
+        assert append.stdin
+        append.stdin.write(bytes(4 * MIB))
+        append.stdin.flush()
+        append.send_signal(signal.SIGINT)
+        assert append.wait(timeout=60) == 130
     assert cluster[2].get(UNKNOWN_ID, "--unsealed", "--length", 5) == b"first"
     cluster[1].put(b"!", *owned, 3, "--append", "--offset", 5)
     assert [node.get(UNKNOWN_ID, "--local") for node in cluster] == [b"first!"] * 3
