@@ -16,7 +16,8 @@ from harness import MIB, Cluster, Node, Settings, random_file
 Load = tuple[Node, Sequence[Union[str, int]]]
 
 RUN_S = 3
-PAIRS = 3
+# At the full rate the cores are the limit, and single runs vary widely.
+PAIRS = {"1gbit": 7, "200mbit": 3}
 # n6 is the nearest neighbour of n5, and the farthest of n2.
 WRITERS = [(5,), (1, 2), (4, 5), (1, 2, 3, 4, 5)]
 
@@ -60,7 +61,7 @@ def beside_slow_node(what: str, rate: str, make: Callable[[ExitStack], Cluster],
     met = True
     for writers in WRITERS:
         runs_without, runs_beside = [], []
-        for _ in range(PAIRS):
+        for _ in range(PAIRS[rate]):
             with Cluster(5, lab=True, rate=rate) as cluster:
                 runs_without.append(total_rate(cluster, writers, size))
             with ExitStack() as stack:
